@@ -6,8 +6,8 @@ import signal
 import sys
 
 import gpuenv.host.system
-from gpuenv.apply import journal
 from gpuenv.cli.main import main
+from gpuenv.journal import log
 from support.machines import SimulatedSystem
 
 
@@ -27,7 +27,7 @@ def break_at(count, how):
         return call
 
     for name in ("append", "perform", "_reverse"):
-        setattr(journal, name, guarded(getattr(journal, name)))
+        setattr(log, name, guarded(getattr(log, name)))
 
 
 # A suite that runs as a background job inherits an ignored SIGINT; a user's terminal does not.

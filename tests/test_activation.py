@@ -9,9 +9,9 @@ from uv import find_uv_bin
 
 from gpuenv.activation import hook, shells
 from gpuenv.activation.files import activation_files
-from gpuenv.activation.model import ACTIVE, Activation, DeviceMask
 from gpuenv.activation.venv_scripts import own_script
 from gpuenv.environment.prefix import read_prefix
+from gpuenv.model.activation import ACTIVE, Activation, DeviceMask
 from support.tools import check, plain_venv, program, run
 
 SHELLS = ["dash", "bash", "zsh", "fish"]

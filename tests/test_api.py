@@ -1,6 +1,7 @@
 import asyncio
 import os
 import re
+import shlex
 import sys
 import threading
 import types
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 import gpuenv
 from gpuenv import GpuenvError, Target, current_target
 from gpuenv.api import kernels, machine
-from gpuenv.host.facts import Host
+from gpuenv.model.host import Host
 from gpuenv.testing import spoof_gpu
 from gpuenv.toolchain.binaries import bundle_targets, device_code_target, fatbin_targets, library_targets
 from support import consumers, rocm
@@ -94,18 +95,16 @@ def test_bad_targets(text):
 
 
 @given(
-    st.lists(
-        st.sampled_from(
-            ["cuda", "rocm", "-arch", "-mcpu=", "-model=", "=", " ", "'", "sm_86", "3090", "gfx1100", ",", "-"]
-        )
-    )
+    st.sampled_from([("cuda", "sm_86", "3090"), ("HIP", "gfx1100", "'RX 7900 XTX'"), ("cuda", "sm_90a", "h100")]),
+    st.sampled_from(["-arch=", "-arch ", "--mcpu=", "-ARCH="]),
+    st.booleans(),
+    st.sampled_from([" ", "  ", "\t"]),
 )
-def test_whatever_parses_prints_as_itself(parts):
-    try:
-        target = Target.parse("cuda " + "".join(parts))
-    except GpuenvError:
-        return
-    assert Target.parse(str(target)) == target
+def test_a_target_prints_as_what_parses_to_it(card, option, with_model, gap):
+    kind, arch, model = card
+    target = Target.parse(gap.join([kind, option + arch, *([f"-model={model}"] if with_model else [])]))
+    again = Target.parse(str(target))
+    assert target.archs == (arch,) and (again, again.model) == (target, target.model)
 
 
 def test_scopes_nest_and_survive_an_exception(bare, monkeypatch):
@@ -215,10 +214,8 @@ def test_the_documented_examples(example):
 )
 def test_completion_in_real_shells(line, offered):
     bash, fish, zsh = (check(sys.executable, "-m", "gpuenv", "completion", shell) for shell in ("bash", "fish", "zsh"))
-    ask = f'\nCOMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}; _gpuenv_complete; echo "${{COMPREPLY[@]}}"'
+    ask = f'\nCOMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}; _shtab_gpuenv; echo "${{COMPREPLY[@]}}"'
     assert check("bash", "-c", bash + ask).strip() == offered
     assert check(program("fish"), "-c", f"function gpuenv; end\n{fish}\ncomplete -C '{line}'").split()[0] == offered
-    assert (
-        "_gpuenv_complete"
-        in run(program("zsh"), "-fc", f"autoload -U compinit; compinit -uD\n{zsh}\necho $_comps[gpuenv]").stdout
-    )
+    script = f"autoload -U compinit; compinit -uD\neval {shlex.quote(zsh)}\necho $_comps[gpuenv]"
+    assert "_shtab_gpuenv" in run(program("zsh"), "-fc", script).stdout

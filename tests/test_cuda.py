@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuenv.backends.kernels import KERNELS
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.toolchain.binaries import bundle_targets, device_code_target, fatbin_targets, library_targets
-from gpuenv.verify.model import HERE
 from support import consumers
 from support.machines import Machine, files_of, statuses
 from support.tools import activated, check, from_conda_forge, run, uv_install
@@ -31,7 +32,7 @@ def with_driver(machine, toolchain, *defines, sms=(86, 90)):
         machine.add_nvidia("Stand-in", 0x7777, sm)
     flags = [
         f"-DSMS={','.join(map(str, sms))}",
-        f'-DKERNEL="{HERE}/kernel.cu"',
+        f'-DKERNEL="{KERNELS}/kernel.cu"',
         f"-I{toolchain}/etc/gpuenv/cuda/include",
     ]
     machine.nvidia_driver("595.45.04").compile("cuda_driver.cpp", "libcuda.so.1", *flags, *(f"-D{d}" for d in defines))
@@ -124,7 +125,7 @@ def test_a_real_torch_extension_builds_and_loads(machine, env, tmp_path, flags, 
     assert result.returncode == 0, result.output
     assert library_targets(tmp_path / "kernel.so") == (arch,)
     # The comparison that runs on a GPU must at least agree with itself on the CPU, and notice a fault.
-    compare = f"import runpy, torch; wrong = runpy.run_path({str(HERE / 'torch_child.py')!r})['wrong_operations']\n"
+    compare = f"import runpy, torch; wrong = runpy.run_path({str(FRAMEWORK.verify_child)!r})['wrong_operations']\n"
     compare += "assert wrong(torch, 'cpu') == []\nconv, noise = torch.nn.functional.conv2d, iter([0, 1])\n"
     compare += (
         "torch.nn.functional.conv2d = lambda *a: conv(*a) + next(noise)\nassert 'convolution' in wrong(torch, 'cpu')"

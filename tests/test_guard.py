@@ -8,8 +8,8 @@ from uv import find_uv_bin
 
 from gpuenv.apply.additions import parallel_jobs
 from gpuenv.toolchain.binaries import library_targets
+from support.cases import Case
 from support.machines import files_of
-from support.patients import Ward
 from support.tools import activated, check, run, site_of, uv_install, versions
 
 SETUP = """
@@ -128,7 +128,7 @@ def test_a_cuda_extension_holds_exactly_the_targets_of_two_profiles(machine, env
     machine.gpuenv("add", "--env", env, source)
     assert library_targets(next(site_of(env).glob("my_kernel*.so"))) == ("sm_80", "sm_120")
 
-    before, ward = files_of(env), Ward(machine, tmp_path / "other", index, tmp_path)
+    before, case = files_of(env), Case(machine, tmp_path / "other", index, tmp_path)
     check(
         env / "etc/gpuenv/cuda/bin/nvcc",
         "-shared",
@@ -142,8 +142,8 @@ def test_a_cuda_extension_holds_exactly_the_targets_of_two_profiles(machine, env
     )
     for library, cause in (
         (source / "k.so", "no code for sm_80, sm_120"),
-        (ward.library("a.so", "", ward.library("libamdhip64.so.7")), "is built for rocm"),
-        (ward.library("b.so", "", ward.library("libnvrtc.so.12")), "libnvrtc.so.12"),
+        (case.library("a.so", "", case.library("libamdhip64.so.7")), "is built for rocm"),
+        (case.library("b.so", "", case.library("libnvrtc.so.12")), "libnvrtc.so.12"),
     ):
         wheel = index.add("prebuilt", "1", {"prebuilt.so": library})
         assert cause in machine.gpuenv("add", "--env", env, wheel, status=1).stderr and files_of(env) == before

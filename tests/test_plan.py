@@ -6,17 +6,15 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from gpuenv import archs
 from gpuenv.environment.facts import Environment
-from gpuenv.environment.prefix import Prefix
-from gpuenv.environment.torch_build import InstalledTorch
 from gpuenv.errors import Refusal
-from gpuenv.host.facts import NvidiaDriver, Toolkit, Wsl
+from gpuenv.model.host import NvidiaDriver, Toolkit, Wsl
+from gpuenv.model.prefix import Prefix
 from gpuenv.plan.arch_flag import parse_archs
 from gpuenv.versions import numbers
-from support.plans import ENV, RECIPES, existing, gpu, host, plan
+from support.plans import ENV, RECIPES, existing, gpu, host, installed, plan
 
-CUDA_TORCH = InstalledTorch("2.16.0+cu132", cuda="13.2")
+CUDA_TORCH = installed("2.16.0+cu132", "cuda", "13.2")
 
 
 @pytest.mark.parametrize(
@@ -40,7 +38,7 @@ CUDA_TORCH = InstalledTorch("2.16.0+cu132", cuda="13.2")
 )
 def test_the_newest_build_that_fits(machine, python, torch, from_pypi):
     made = plan(machine, at_hand=python)
-    assert (made.torch, made.packages.index is None) == (torch, from_pypi)
+    assert (made.state.build, made.packages.index is None) == (torch, from_pypi)
 
 
 def test_requirements_pin_companions_and_nvcc_at_torchs_own_toolkit():
@@ -57,18 +55,18 @@ def test_newer_builds_are_passed_over_with_the_reason():
 
 def test_a_chip_that_nvcc_does_not_know_runs_its_generations_code():
     made = plan(host("sm_123", driver="630.1"))
-    assert (made.archs, made.compile_archs) == (("sm_123",), ("sm_121",))
+    assert (made.state.archs, made.state.compile_archs) == (("sm_123",), ("sm_121",))
 
 
 def test_installed_packages_hold_torch_back_where_they_can():
-    assert plan(host("sm_89", driver="595"), existing(torch_demands={"vllm": "==2.13.0"})).torch == "2.13.0+cu130"
-    made = plan(host("sm_120", driver="595"), existing(torch_demands={"old": "<2.3"}))
-    assert made.torch == "2.16.0+cu132" and "old requires torch<2.3" in made.notes.warnings[0]
+    assert plan(host("sm_89", driver="595"), existing(), demands={"vllm": "==2.13.0"}).state.build == "2.13.0+cu130"
+    made = plan(host("sm_120", driver="595"), existing(), demands={"old": "<2.3"})
+    assert made.state.build == "2.16.0+cu132" and "old requires torch<2.3" in made.notes.warnings[0]
 
 
 def test_a_new_environment_gets_a_python_that_has_wheels():
     made = plan(host("sm_86", driver="470.82"), at_hand="3.14.2")
-    assert (made.torch, made.new_python.version, made.new_python.executable) == ("2.7.1+cu118", "3.13", None)
+    assert (made.state.build, made.new_python.version, made.new_python.executable) == ("2.7.1+cu118", "3.13", None)
 
 
 @pytest.mark.parametrize(
@@ -127,17 +125,17 @@ def test_a_known_bad_target_is_served_when_named():
         ),
         (
             host("sm_89", "gfx1030"),
-            {"environment": existing(torch=InstalledTorch("2.15.0+rocm10.2.0", hip="7.17"))},
+            {"installed": installed("2.15.0+rocm10.2.0", "rocm", "10.2.0")},
             "rocm",
             "torch",
         ),
-        (host("gfx1030"), {"environment": existing(torch=CUDA_TORCH)}, "rocm", "found"),
-        (host("gfx1030"), {"environment": existing(torch=InstalledTorch("2.16.0+cpu"))}, "rocm", "found"),
+        (host("gfx1030"), {"installed": CUDA_TORCH}, "rocm", "found"),
+        (host("gfx1030"), {"installed": installed("2.16.0+cpu")}, "rocm", "found"),
     ],
 )
 def test_backend_order(machine, options, backend, reason):
     made = plan(machine, **options)
-    assert made.backend == backend and reason in made.notes.reasons[0]
+    assert made.state.backend == backend and reason in made.notes.reasons[0]
 
 
 def test_nvcc_is_evidence_before_hipcc():
@@ -151,22 +149,22 @@ def test_nvcc_is_evidence_before_hipcc():
 
 def test_profiles_give_the_union_of_archs_and_the_oldest_driver():
     made = plan(host(), profiles=(host("sm_90", driver="580.95"), host("sm_80", driver="535.183")) * 500)
-    assert (made.archs, made.torch, made.detected) == (("sm_80", "sm_90"), "2.14.1+cu126", False)
+    assert (made.state.archs, made.state.build, made.state.detected) == (("sm_80", "sm_90"), "2.14.1+cu126", False)
 
 
 def test_a_broken_driver_is_planned_for_with_a_warning():
     made = plan(host("sm_89", driver=NvidiaDriver("hanging", "580.95", detail="no answer")))
-    assert made.torch == "2.16.0+cu132" and "hanging" in made.notes.warnings[0]
+    assert made.state.build == "2.16.0+cu132" and "hanging" in made.notes.warnings[0]
 
 
 def test_each_consumer_gets_its_own_format():
     made = plan(host(), arch="12.0f+PTX 9.0a;86", environ={"ROCM_PATH": "/opt/rocm", "CUDAARCHS": "70"})
-    values = made.activation.values
+    values = made.state.activation.values
     assert values["TORCH_CUDA_ARCH_LIST"] == "8.6;9.0a;12.0+PTX"
     assert values["TVM_FFI_CUDA_ARCH_LIST"] == values["FLASHINFER_CUDA_ARCH_LIST"] == "8.6 9.0a 12.0f"
     assert values["CUDAARCHS"] == "86;90a;120f"
-    assert "ROCM_PATH" in made.activation.clears and "LD_LIBRARY_PATH" not in made.activation.pinned()
-    assert made.activation.stale == {"CUDAARCHS": ("70",), "ROCM_PATH": ("/opt/rocm",)}
+    assert "ROCM_PATH" in made.state.activation.clears and "LD_LIBRARY_PATH" not in made.state.activation.pinned()
+    assert made.state.activation.stale == {"CUDAARCHS": ("70",), "ROCM_PATH": ("/opt/rocm",)}
 
 
 @pytest.mark.parametrize(
@@ -193,13 +191,20 @@ def test_bad_archs_are_refused(text):
         parse_archs(text, RECIPES)
 
 
-@given(st.text("smgfxSX_0123456789.,;+PTa:- \u0663", max_size=14))
-def test_whatever_parses_is_canonical_and_parses_to_itself(text):
-    try:
-        names = parse_archs(text, RECIPES).names
-    except Refusal:
-        return
-    assert all(map(archs.CANONICAL.fullmatch, names)) and parse_archs(" ".join(reversed(names)), RECIPES).names == names
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([(7, 0), (8, 6), (9, 0), (10, 3), (12, 0)]),
+            st.sampled_from(["{}.{}", "{}{}", "sm_{}{}", "SM {}{}", "compute_{}{}", "{}{}-real", "{}.{} + PTX"]),
+        ),
+        min_size=1,
+    ),
+    st.sampled_from([",", ";", " ", " ,\r\n", "','"]),
+)
+def test_any_spelling_gives_the_same_targets_and_they_parse_to_themselves(words, gap):
+    listed = parse_archs(gap.join(spelling.format(*chip) for chip, spelling in words), RECIPES)
+    assert listed.names == tuple(f"sm_{major}{minor}" for major, minor in sorted({chip for chip, _ in words}))
+    assert parse_archs(str(listed), RECIPES) == listed
 
 
 @given(
@@ -219,12 +224,12 @@ def test_any_plan_fits_every_constraint_and_a_newer_driver_never_gives_an_older_
     except Refusal as refusal:
         assert refusal.hint
         return
-    version, tag = made.torch.split("+")
+    version, tag = made.state.build.split("+")
     release, build = RECIPES.torch[version], RECIPES.cuda_build[tag]
     built = release.targets.get(tag, build.targets)["x86_64"]
     assert all(any(n // 10 == int(card[3:]) // 10 and n <= int(card[3:]) for n in built) for card in cards)
     assert branch >= {"11": 450, "12": 525, "13": 580}[build.cuda[:2]]
     assert f"3.{minor}.5" in SpecifierSet(release.python) and numbers(glibc) >= numbers(release.glibc)
-    assert made.toolchain.version == build.cuda and all(map(Requirement, made.packages.requirements))
+    assert made.state.toolchain.version == build.cuda and all(map(Requirement, made.packages.requirements))
     newer = plan(replace(machine, gpus=machine.gpus[::-1], nvidia_driver=NvidiaDriver("fine", "630.1")), environment)
-    assert numbers(newer.torch) >= numbers(version) and newer.archs == made.archs
+    assert numbers(newer.state.build) >= numbers(version) and newer.state.archs == made.state.archs

@@ -1,12 +1,11 @@
 import pytest
 
-from gpuenv.environment.interpreters import Interpreter
-from gpuenv.environment.torch_build import InstalledTorch
 from gpuenv.errors import Refusal
-from gpuenv.host.facts import AmdDriver, HostCompiler, Toolkit, Wsl
-from support.plans import GCC, RECIPES, existing, gpu, host, plan
+from gpuenv.model.host import AmdDriver, HostCompiler, Toolkit, Wsl
+from gpuenv.model.prefix import Interpreter
+from support.plans import GCC, RECIPES, existing, gpu, host, installed, plan
 
-HIP_PARTS = {part: f"/opt/rocm/{part}" for part in ("include", "lib", "bitcode", "cmake", "clang")}
+HIP_PARTS = {part: f"/opt/rocm/{part}" for part in ("include", "lib", "linker", "bitcode", "cmake", "clang")}
 
 
 def cuda(version, *targets, **facts):
@@ -27,7 +26,7 @@ def gcc(version, path="/usr/bin/g++", default=True):
     [
         ("sm_80", "535.1", cuda("12.6", "sm_80"), "system", None),
         ("sm_80", "535.1", cuda("12.2", "sm_80"), "conda", "torch is built with 12.6"),
-        ("sm_80", "535.1", cuda("12.6", "sm_80", parts={}), "conda", "headers or library are missing"),
+        ("sm_80", "535.1", cuda("12.6", "sm_80", parts={}), "conda", "lacks runtime headers"),
         ("sm_70", "580.1", cuda("13.0", "sm_80"), "conda", "cannot build sm_70"),
         ("sm_86", "470.1", cuda("11.4", "sm_86"), "system", None),
         ("sm_86", "470.1", cuda("12.4", "sm_86"), "nvrtc", "torch is built with 11.8"),
@@ -35,18 +34,20 @@ def gcc(version, path="/usr/bin/g++", default=True):
 )
 def test_a_system_cuda_toolkit_is_used_only_if_it_fits(card, driver, toolkit, kind, reason):
     made = plan(host(card, driver=driver, toolkits=(toolkit,)))
-    assert made.toolchain.kind == kind
-    assert reason in made.notes.passed_over[-1] if reason else made.toolchain.base == "/cuda"
+    assert made.state.toolchain.kind == kind
+    assert reason in made.notes.passed_over[-1] if reason else made.state.toolchain.base == "/cuda"
 
 
 def test_a_toolkit_that_the_driver_cannot_run_is_passed_over_without_torch_too():
     made = plan(host("sm_80", driver="535.1", toolkits=(cuda("13.0", "sm_80"),)), no_torch=True)
-    assert made.toolchain.version == "12.6" and "needs driver 580" in made.notes.passed_over[-1]
+    assert made.state.toolchain.version == "12.6" and "needs driver 580" in made.notes.passed_over[-1]
 
 
 def test_no_torch_matches_the_torch_that_is_installed():
-    made = plan(host("sm_89", driver="595"), existing(torch=InstalledTorch("2.10.0+cu128", "12.8")), no_torch=True)
-    assert (made.torch, made.toolchain.conda_specs[0]) == (None, "cuda-version=12.8")
+    made = plan(
+        host("sm_89", driver="595"), existing(), installed=installed("2.10.0+cu128", "cuda", "12.8"), no_torch=True
+    )
+    assert (made.state.build, made.state.toolchain.conda_specs[0]) == (None, "cuda-version=12.8")
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_no_torch_matches_the_torch_that_is_installed():
     ],
 )
 def test_host_compiler_choice(facts, path, spec):
-    chosen = plan(host("sm_80", driver="535.1", **facts)).toolchain.host_cxx
+    chosen = plan(host("sm_80", driver="535.1", **facts)).state.toolchain.host_cxx
     assert path in chosen.path and (spec in chosen.conda_specs if spec else not chosen.conda_specs)
     assert chosen.static_runtime == (facts.get("libstdcxx") == "6.0.25")
 
@@ -69,18 +70,18 @@ def test_host_compiler_choice(facts, path, spec):
 @pytest.mark.parametrize("card", ["sm_80", "gfx1100"])
 def test_condas_gcc_is_wrapped_for_either_vendor(card):
     condas = HostCompiler("gcc", "13.4", "/envs/demo/bin/g++", default=True, conda=True)
-    assert plan(host(card, compilers=(condas,))).activation.values["CXX"] == "/envs/demo/etc/gpuenv/cc/g++"
+    assert plan(host(card, compilers=(condas,))).state.activation.values["CXX"] == "/envs/demo/etc/gpuenv/cc/g++"
 
 
 def test_a_fitting_default_compiler_is_not_pinned():
-    assert "CXX" not in plan(host("sm_80", driver="535.1")).activation.values
+    assert "CXX" not in plan(host("sm_80", driver="535.1")).state.activation.values
 
 
 def test_a_torch_that_conda_owns_stays_if_it_fits():
-    environment = existing(kind="conda", torch=InstalledTorch("2.8.0", "12.9", None, ("sm_80",)), conda_owns_torch=True)
-    made = plan(host("sm_86", driver="595"), environment)
-    assert (made.torch, made.toolchain.version, made.packages.pypi) == ("2.8.0", "12.9", ("ninja",))
-    assert "through conda" in plan(host("sm_120", driver="595"), environment).notes.warnings[0]
+    environment, torch = existing(kind="conda"), installed("2.8.0", "cuda", "12.9", ("sm_80",), conda_owned=True)
+    made = plan(host("sm_86", driver="595"), environment, installed=torch)
+    assert (made.state.build, made.state.toolchain.version, made.packages.pypi) == ("2.8.0", "12.9", ("ninja",))
+    assert "through conda" in plan(host("sm_120", driver="595"), environment, installed=torch).notes.warnings[0]
 
 
 @pytest.mark.parametrize("arch", [a for a in RECIPES.rocm_index["amd"].targets if not RECIPES.amd_arch[a].known_bad])
@@ -93,7 +94,7 @@ def test_every_served_amd_target_gets_its_own_device_wheels(arch):
         f"rocm[libraries,device-{arch}]==10.2.0",
     )
     assert made.packages.index == "https://stable.repo.amd.com/rocm/whl-next/"
-    assert "HSA_OVERRIDE_GFX_VERSION" in made.activation.clears
+    assert "HSA_OVERRIDE_GFX_VERSION" in made.state.activation.clears
 
 
 @pytest.mark.parametrize(
@@ -108,9 +109,9 @@ def test_every_served_amd_target_gets_its_own_device_wheels(arch):
 )
 def test_older_rocm_routes(card, torch, python, index, override):
     made = plan(host(card), torch=torch, python=Interpreter(python))
-    assert (made.packages.index, made.activation.values.get("HSA_OVERRIDE_GFX_VERSION")) == (index, override)
+    assert (made.packages.index, made.state.activation.values.get("HSA_OVERRIDE_GFX_VERSION")) == (index, override)
     assert ("device-" in str(made.packages.vendor)) == ("multi-arch" in index)
-    assert made.compile_archs == (("gfx1030",) if override else (card,))
+    assert made.state.compile_archs == (("gfx1030",) if override else (card,))
 
 
 @pytest.mark.parametrize(
@@ -126,19 +127,19 @@ def test_older_rocm_routes(card, torch, python, index, override):
     ],
 )
 def test_a_system_rocm_never_pairs_with_another_versions_runtime(toolkit, options, kind):
-    toolchain = plan(host("gfx1100", toolkits=(toolkit,)), **options).toolchain
+    toolchain = plan(host("gfx1100", toolkits=(toolkit,)), **options).state.toolchain
     assert (toolchain and toolchain.kind) == kind
 
 
 def test_the_toolkit_that_rocm_path_names_comes_first():
     toolkits = (rocm("7.2.0", "gfx1100"), rocm("7.1.0", "gfx1100", path="/mine", source="ROCM_PATH"))
-    assert plan(host("gfx1100", toolkits=toolkits), no_torch=True).toolchain.root == "/mine"
+    assert plan(host("gfx1100", toolkits=toolkits), no_torch=True).state.toolchain.root == "/mine"
 
 
 def test_torch_follows_the_sdk_that_is_in_the_environment():
     environment = existing()
     core = rocm("10.1.0", "gfx1100", path=f"{environment.prefix.site}/_rocm_sdk_core", layout="rocm-sdk-core")
-    assert plan(host("gfx1100", toolkits=(core,)), environment).torch == "2.14.0+rocm10.1.0"
+    assert plan(host("gfx1100", toolkits=(core,)), environment).state.build == "2.14.0+rocm10.1.0"
 
 
 @pytest.mark.parametrize(
@@ -160,13 +161,15 @@ def test_devel_for_an_adopted_sdk_comes_from_that_sdks_index(version, index):
 
 def test_only_an_integrated_gpu_beside_a_card_is_masked():
     both = host("gfx1036", "gfx1100", amd_driver=AmdDriver("fine", ("0", "100306", "110000")))
-    assert plan(both).activation.mask.value == "1"
-    assert plan(both, arch="gfx1036,gfx1100").activation.mask is None
-    assert plan(host("gfx1151", amd_driver=AmdDriver("fine", ("0", "110501")))).activation.mask is None
+    assert plan(both).state.activation.mask.value == "1"
+    assert plan(both, arch="gfx1036,gfx1100").state.activation.mask is None
+    assert plan(host("gfx1151", amd_driver=AmdDriver("fine", ("0", "110501")))).state.activation.mask is None
 
 
 def test_wsl_sets_the_dxg_variable_only_for_releases_that_need_it():
     machine = host(gpu("gfx1100", windows_driver="32.0.31007.5012"), wsl=Wsl(2, True, True))
-    assert "HSA_ENABLE_DXG_DETECTION" not in plan(machine).activation.values
+    assert "HSA_ENABLE_DXG_DETECTION" not in plan(machine).state.activation.values
     older = plan(machine, torch="2.13.0+rocm7.2")
-    assert older.activation.values["HSA_ENABLE_DXG_DETECTION"] == "1" and "rocdxg-roct" in str(older.notes.warnings)
+    assert older.state.activation.values["HSA_ENABLE_DXG_DETECTION"] == "1" and "rocdxg-roct" in str(
+        older.notes.warnings
+    )

@@ -1,15 +1,22 @@
+import re
+from dataclasses import replace
+
 import pytest
 
 from gpuenv.catalog.consistency import problems
+from gpuenv.catalog.identify import arch_from_pci_id
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.catalog.recipes import SECTIONS
 from gpuenv.errors import Refusal
+from gpuenv.plan.planner import make_plan
+from support.plans import host, situation
+from support.tools import CHECKOUT
 
 
 def with_recipe(tmp_path, data):
     (tmp_path / "gpuenv/recipes").mkdir(parents=True)
     (tmp_path / "gpuenv/recipes/mine.toml").write_bytes(data)
-    return load_recipes({"XDG_CONFIG_HOME": str(tmp_path)})
+    return load_recipes(tmp_path / "gpuenv/recipes")
 
 
 def test_shipped_recipes_are_consistent_sourced_and_dated(recipes):
@@ -49,3 +56,25 @@ def test_a_malformed_recipe_names_file_and_key(tmp_path, text, key):
     with pytest.raises(Refusal) as refusal:
         with_recipe(tmp_path, text.encode())
     assert "mine.toml" in refusal.value.message and key in refusal.value.message
+
+
+def test_the_documented_gpu_is_added_and_the_others_stay(tmp_path):
+    example = re.search(r"(?s)## Add a GPU.*?```toml\n(.*?)```", (CHECKOUT / "docs/recipes.md").read_text())[1]
+    recipes = with_recipe(tmp_path, example.encode())
+    for arch in ("gfx1170", "gfx1201"):
+        assert make_plan(replace(situation(host(arch)), recipes=recipes)).state.build == "2.15.0+rocm10.2.0"
+    assert [arch_from_pci_id(recipes.nvidia_arch, device) for device in (0x3333, 0x2B85)] == ["sm_120", "sm_120"]
+
+
+def test_a_list_can_lose_entries_and_nothing_else_can_be_added_to(tmp_path):
+    recipes = with_recipe(tmp_path / "a", b"[rocm_index.amd]\ntargets = { remove = ['gfx1201'] }")
+    assert "gfx1201" not in recipes.rocm_index["amd"].targets and "gfx1200" in recipes.rocm_index["amd"].targets
+    with pytest.raises(Refusal, match=r"amd\.url can be added to only if it is a list"):
+        with_recipe(tmp_path / "b", b"[rocm_index.amd]\nurl = { add = ['x'] }")
+
+
+@pytest.mark.parametrize("gpus", ["archs = ['gfx1201']", ""])
+def test_a_build_that_a_recipe_marks_as_bad_is_passed_over(tmp_path, gpus):
+    text = f"[known_bad.mine]\n{gpus}\nbuilds = ['rocm10.2*']\nreason = 'it hangs'\nadvice = 'Avoid it.'"
+    made = make_plan(replace(situation(host("gfx1201")), recipes=with_recipe(tmp_path, text.encode())))
+    assert made.state.build == "2.14.0+rocm10.1.0" and "it hangs" in made.notes.passed_over[0]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from gpuenv.backends.kernels import KERNELS
 from gpuenv.environment.distributions import read_distributions
 from gpuenv.toolchain.binaries import library_targets
-from gpuenv.verify.model import HERE
 from support import consumers, rocm
 from support.machines import Machine, files_of, statuses
 from support.tools import activated, from_conda_forge, from_pypi, plain_venv, run, site_of, uv_install
@@ -141,7 +141,7 @@ def test_the_launch_through_a_stand_in_runtime(machine, env, amd, fault, status)
     flags = [
         "-D__HIP_PLATFORM_AMD__",
         f"-I{rocm.hip_headers()}",
-        f'-DKERNEL="{HERE}/kernel.cu"',
+        f'-DKERNEL="{KERNELS}/kernel.cu"',
         "-Wl,-soname,libamdhip64.so.6",
     ]
     machine.compile("hip_runtime.cpp", "stand-in.so", *flags, '-DTARGET="gfx1201"', "-DELF_MACHINE=0x4e", *fault)

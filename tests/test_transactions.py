@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from gpuenv.apply import history
-from gpuenv.apply.transaction import transaction
 from gpuenv.errors import GpuenvError
+from gpuenv.journal import history
+from gpuenv.journal.transaction import transaction
 from support.machines import files_of
 from support.tools import check, plain_venv, run, site_of, uv_install
 from support.wheels import torch_files
@@ -98,7 +98,8 @@ def test_a_disk_that_really_fills_part_way(machine, env, before, change, tmp_pat
 
 def test_a_killed_gpuenv_takes_its_installer_along(tmp_path):
     script = f"kill -9 $PPID; sleep 0.3; touch {tmp_path}/late"
-    run(sys.executable, "-c", f"from gpuenv.processes import run; run(['sh', '-c', {script!r}], timeout=None)")
+    killed = run(sys.executable, "-c", f"from gpuenv.processes import run; run(['sh', '-c', {script!r}], timeout=None)")
+    assert killed.returncode == -signal.SIGKILL, killed.output
     time.sleep(1)
     assert not (tmp_path / "late").exists()
 

@@ -7,9 +7,10 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # Importing it from typing would cost more than all the rest.
 if TYPE_CHECKING:
+    from gpuenv.api.backend import current_target, resolve_backend
     from gpuenv.api.kernels import compile_kernel, register_compile_callback
-    from gpuenv.api.machine import bundle_family, detect, resolve_backend
-    from gpuenv.api.targets import Target, current_target, set_target
+    from gpuenv.api.machine import bundle_family, detect
+    from gpuenv.api.targets import Target, set_target
     from gpuenv.errors import GpuenvError
 
 __all__ = [
@@ -23,7 +24,7 @@ __all__ = [
     "resolve_backend",
     "set_target",
 ]
-_MODULES = ("errors", "api.machine", "api.targets", "api.kernels")
+_MODULES = ("errors", "api.machine", "api.backend", "api.targets", "api.kernels")
 
 if not TYPE_CHECKING:
 

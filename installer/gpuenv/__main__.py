@@ -1,3 +1,5 @@
-from gpuenv.cli.main import script
+import sys
 
-script()
+from gpuenv.cli.main import main
+
+sys.exit(main())

@@ -10,6 +10,11 @@ def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("****@", text)
 
 
+def without_login(url: str) -> str:
+    """The address alone, fit to be stored and used again."""
+    return _CREDENTIALS.sub("", url)
+
+
 def without_user(text: str, environ: Mapping[str, str]) -> str:
     """Write the home folder as `~`, and the account's name inside any other path as `$USER`."""
     home = environ.get("HOME", "").rstrip("/")

@@ -8,6 +8,8 @@ import typing
 from typing import Any, Literal, TypeVar
 
 SCHEMA = 1
+STORED_AS = "stored as"
+"""In a field's metadata, the key that it has in files, where that is not its name."""
 T = TypeVar("T")
 _KINDS = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "a table"}
 
@@ -24,7 +26,11 @@ def decode(kind: type[T], data: object, key: str = "", *, strict: bool = False) 
 
 def encode(record: Any) -> str:
     """The text of the file that stores this dataclass."""
-    return json.dumps({"schema": SCHEMA, **dataclasses.asdict(record)}, indent=2) + "\n"
+    return json.dumps({"schema": SCHEMA, **_table_of(record)}, indent=2, default=_table_of) + "\n"
+
+
+def _table_of(record: Any) -> dict[str, object]:
+    return {key: getattr(record, field.name) for key, field in _fields(record.__class__).items()}
 
 
 def _expect(kind: type, data: object, key: str) -> Any:
@@ -48,20 +54,25 @@ def _decode(kind: Any, data: object, key: str, strict: bool) -> object:
     if origin is tuple:
         items = enumerate(_expect(list, data, key))
         return tuple(_decode(arguments[0], item, f"{key}[{index}]", strict) for index, item in items)
-    table = _expect(dict, data, key)
-    dot = f"{key}." if key else ""
+    table, dot = _expect(dict, data, key), f"{key}." if key else ""
     if origin is dict:
         return {name: _decode(arguments[1], item, dot + name, strict) for name, item in table.items()}
-    hints, required = _shape(kind)
-    if strict and (unknown := table.keys() - hints.keys()):
-        raise DataError(dot + min(unknown), f"is not a known key (known: {', '.join(hints)})")
-    if missing := required - table.keys():
-        raise DataError(dot + min(missing), "is missing")
-    return kind(**{n: _decode(hints[n], item, dot + n, strict) for n, item in table.items() if n in hints})
+    return _record(kind, table, dot, strict)
+
+
+def _record(kind: Any, table: dict[str, object], dot: str, strict: bool) -> object:
+    known = _fields(kind)
+    if strict and (unknown := table.keys() - known.keys()):
+        raise DataError(dot + min(unknown), f"is not a known key (known: {', '.join(known)})")
+    values = {}
+    for key, field in known.items():
+        if key in table:
+            values[field.name] = _decode(field.type, table[key], dot + key, strict)
+        elif field.default is field.default_factory is dataclasses.MISSING:
+            raise DataError(dot + key, "is missing")
+    return kind(**values)
 
 
 @functools.cache
-def _shape(kind: Any) -> tuple[dict[str, Any], frozenset[str]]:
-    fields, unset = dataclasses.fields(kind), dataclasses.MISSING
-    required = (field.name for field in fields if field.default is unset and field.default_factory is unset)
-    return {field.name: field.type for field in fields}, frozenset(required)
+def _fields(kind: Any) -> "dict[str, dataclasses.Field[Any]]":
+    return {field.metadata.get(STORED_AS, field.name): field for field in dataclasses.fields(kind)}

@@ -1,6 +1,6 @@
 """Text and TOML files as people and their editors save them."""
 
-import codecs
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,12 @@ from gpuenv.errors import Refusal
 
 def decode_text(data: bytes) -> str:
     """Decode UTF-8 or UTF-16, with or without a byte order mark, and normalise line ends."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8"
-    text = data.decode(encoding, errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_user_text(path: Path, limit_mb: int) -> str:
+    """The text of a file that the user named, or a refusal that says why not."""
     limit = limit_mb << 20
     try:
         with path.open("rb") as stream:

@@ -17,7 +17,13 @@ def at_least(version: str, floor: str) -> bool:
     return have >= need[: len(have)] if have else False
 
 
+def major_of(version: str) -> int:
+    """0 for text that is no version."""
+    return (numbers(version) or (0,))[0]
+
+
 def major_minor(version: str) -> str:
+    """`12.8.1` gives `12.8`."""
     return ".".join(map(str, numbers(version)[:2]))
 
 

@@ -19,6 +19,7 @@ SIMULATED = (
         "/opt",
         "/usr/local",
         "/usr/lib/wsl",
+        "/usr/lib64",
         "/usr/bin/nvcc",
         "/usr/bin/hipcc",
         "/usr/bin/nvidia-smi",
@@ -29,6 +30,11 @@ SIMULATED = (
 class SimulatedSystem(System):
     def locate(self, path):
         return self.root + path if path.startswith(SIMULATED) else path
+
+    def find(self, folder, pattern):
+        """A pattern may lead from a real folder into a simulated one."""
+        simulated = System(self.environ, self.root).find(folder, pattern) if self.root else []
+        return sorted({*super().find(folder, pattern), *(path for path in simulated if path.startswith(SIMULATED))})
 
     def can_open(self, path):
         """Goes by the mode alone, so that root too can be refused."""

@@ -1,16 +1,22 @@
 """Plan from facts made up on the spot."""
 
+import os
 from pathlib import Path
 
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.environment.facts import Environment
-from gpuenv.environment.interpreters import Interpreter
-from gpuenv.environment.prefix import Prefix, site_for
-from gpuenv.host.facts import Gpu, Host, HostCompiler, NvidiaDriver
-from gpuenv.plan.model import Request, Situation
+from gpuenv.environment.prefix import site_for
+from gpuenv.facts.situation import Situation
+from gpuenv.model.builds import InstalledBuild
+from gpuenv.model.host import Gpu, Host, HostCompiler, NvidiaDriver
+from gpuenv.model.intent import Intent
+from gpuenv.model.prefix import Interpreter, Prefix
+from gpuenv.model.request import Request
+from gpuenv.plan.intent import recall
 from gpuenv.plan.planner import make_plan
 
-RECIPES = load_recipes({"XDG_CONFIG_HOME": "/dev/null"})
+RECIPES = load_recipes(Path(os.devnull))
+FLAGS = {"torch": "release", "no_torch": "no_framework", "profiles": "machines"}
 ENV = Path("/envs/demo")
 GCC = HostCompiler("gcc", "11.4", "/usr/bin/g++", default=True)
 
@@ -31,9 +37,17 @@ def existing(python="3.12.3", kind="venv", **facts):
     return Environment(Prefix(ENV, kind, python, site_for(ENV, python)), **facts)
 
 
-def situation(machine, environment=None, environ=None, at_hand="3.12.3", **request):
-    environment, python = environment or Environment(Prefix(ENV)), Interpreter(at_hand, "/bin/python")
-    return Situation(Request(**request), machine, environment, RECIPES, environ or {}, python)
+def installed(*facts, **more):
+    return InstalledBuild("torch", *facts, **more)
+
+
+def situation(machine, environment=None, environ=None, at_hand="3.12.3", installed=None, demands=None, **flags):
+    """Flags have the command line's names. What the environment's state remembers is recalled."""
+    python, conda = flags.pop("python", None), flags.pop("conda", False)
+    intent = Intent(**{FLAGS.get(name, name): value for name, value in flags.items()})
+    environment = environment or (existing() if installed else Environment(Prefix(ENV)))
+    facts = (machine, environment, RECIPES, environ or {}, Interpreter(at_hand, "/bin/python"))
+    return recall(Situation(Request(intent, python, conda), *facts, installed, demands or {}))
 
 
 def plan(*facts, **request):

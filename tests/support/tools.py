@@ -11,9 +11,9 @@ from filelock import FileLock
 from uv import find_uv_bin
 
 from gpuenv.apply.conda import Conda
-from gpuenv.apply.transaction import Transaction
 from gpuenv.environment.distributions import read_distributions
 from gpuenv.host.system import System
+from gpuenv.journal.transaction import Transaction
 from gpuenv.progress import Progress
 
 CHECKOUT = Path(__file__).parents[2]
@@ -47,7 +47,7 @@ def cached(key, make):
 
 def from_conda_forge(*specs):
     def make(folder):
-        Conda(Transaction(folder, "test"), System().glibc(), None, os.environ, Progress())._rattler(
+        Conda(Transaction(folder, "test"), System().glibc(), {}, os.environ, Progress())._rattler(
             folder, folder, specs, ()
         )
 

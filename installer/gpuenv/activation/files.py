@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from gpuenv.activation.hook import HOOK_FILE, hook_text
-from gpuenv.activation.model import Activation
 from gpuenv.activation.shells import SHELLS, Shell, activation_script
 from gpuenv.activation.venv_scripts import hooked, own_script
-from gpuenv.environment.prefix import Prefix
+from gpuenv.model.activation import Activation
+from gpuenv.model.prefix import Prefix
 
 # conda's compiler hooks start with ~, which sorts after every letter.
 _CONDA_HOOK = "~~gpuenv"

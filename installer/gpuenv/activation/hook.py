@@ -7,8 +7,8 @@ bytes, because neither the file's encoding nor the locale is known then.
 import os
 from collections.abc import Iterable
 
-from gpuenv.activation.model import ACTIVE, MASK, OTHER_MASKS, OWN_MASK, Activation
 from gpuenv.host.amd import KFD_NODES
+from gpuenv.model.activation import ACTIVE, MASK, OTHER_MASKS, OWN_MASK, Activation
 
 HOOK_FILE = "gpuenv-variables.pth"
 OFF_SWITCH = "GPUENV_NO_HOOK"

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuenv.activation.model import Activation
 from gpuenv.host.amd import KFD_NODES
+from gpuenv.model.activation import Activation
 
 TEMPLATES = Path(__file__).with_name("templates")
 

@@ -5,17 +5,15 @@ import shlex
 import threading
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from gpuenv.activation.model import ACTIVE
 from gpuenv.api import machine
 from gpuenv.api.target_text import parse_target
-from gpuenv.archs import CANONICAL, Backend, backend_of, oldest_first
-from gpuenv.environment.prefix import Prefix
-from gpuenv.environment.state import State, read_state
+from gpuenv.backends import backend_named
 from gpuenv.errors import Refusal
-from gpuenv.plan.targets import gpus_for
-from gpuenv.plan.variables import fill_variables, variables_of
+from gpuenv.model.archs import CANONICAL, backend_of
+from gpuenv.model.vendors import BackendName
+from gpuenv.plan.arch_flag import ArchList
+from gpuenv.plan.variables import fill_variables
 
 
 @dataclass(frozen=True)
@@ -39,13 +37,13 @@ class Target:
         return cls(listed.names, model, listed.ptx)
 
     @property
-    def backend(self) -> Backend:
+    def backend(self) -> BackendName:
         return backend_of(self.archs[0])
 
     def __str__(self) -> str:
         model = f" -model={shlex.quote(self.model)}" if self.model else ""
-        listed = ",".join(arch + "+PTX" * (arch in self.ptx) for arch in self.archs)
-        return f"{self.backend}{model} -{'arch' if self.backend == 'cuda' else 'mcpu'}={listed}"
+
+        return f"{self.backend}{model} -{backend_named(self.backend).arch_option}={ArchList(self.archs, self.ptx)}"
 
     def __enter__(self) -> "Target":
         scope = _Scope(self, _variables_for(self))
@@ -79,8 +77,8 @@ _explicit: Target | None = None
 
 
 def _variables_for(target: Target) -> dict[str, str]:
-    table = variables_of(target.backend, machine.recipes())
-    variables = fill_variables(table, {}, target.archs, target.ptx)
+    table = backend_named(target.backend).variables(machine.recipes())
+    variables = fill_variables(table, {}, ArchList(target.archs, target.ptx))
     for name in (name for name in variables if table[name].prepend):
         flags = [
             word for word in variables_outside_scopes().get(name, "").split() if not word.startswith("--offload-arch")
@@ -120,23 +118,3 @@ def set_target(target: Target | str | None) -> None:
 def chosen_target() -> Target | None:
     scopes = _own_scopes.get()
     return scopes[-1].target if scopes else _explicit
-
-
-def active_state() -> State | None:
-    return read_state(Prefix(Path(os.environ[ACTIVE]))) if os.environ.get(ACTIVE) else None
-
-
-def current_target() -> Target:
-    """The innermost scope's, else the one set with `set_target`, else the activation's, else the GPUs'."""
-    if target := chosen_target():
-        return target
-    if (state := active_state()) and state.compile_archs:
-        return Target(state.compile_archs, ptx=state.ptx)
-    backend = machine.resolve_backend().backend
-    gpus = gpus_for(machine.detect(), backend)
-    if not gpus or not all(gpu.arch for gpu in gpus):
-        raise Refusal(
-            f"there is no target: this machine has no usable {backend} GPU of a known architecture",
-            'Use `with gpuenv.Target.parse("cuda -arch=sm_86"):`, `gpuenv.set_target`, or `gpuenv install --arch`.',
-        )
-    return Target(oldest_first(gpu.arch for gpu in gpus if gpu.arch))

@@ -3,41 +3,31 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpuenv.apply.index_settings import other_indexes
-from gpuenv.apply.transaction import Transaction
 from gpuenv.apply.uv import BUILD_FAILED, Uv
 from gpuenv.apply.wheels import Stage, Staged
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.distributions import matches, normalise
-from gpuenv.environment.facts import TORCH_FAMILY, Environment
-from gpuenv.environment.guard import guard_lines
+from gpuenv.environment.facts import Environment, read_environment
 from gpuenv.environment.pip_config import pip_settings
-from gpuenv.environment.state import State
 from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
-from gpuenv.plan.builds import known_builds
+from gpuenv.journal.transaction import Transaction
+from gpuenv.model.state import State
 from gpuenv.plan.fit import python_fits
-from gpuenv.plan.installed_torch import known_as
-from gpuenv.plan.model import Packages
+from gpuenv.plan.model import Packages, Plan
 from gpuenv.progress import Progress
 from gpuenv.textfiles import read_user_text
 
 GB_PER_JOB = 4
 """What one nvcc or hipcc process takes on a large torch extension."""
 _LACKS_BUILD_TOOL = re.compile(r"ModuleNotFoundError|ImportError|doesn't declare it as a build|Cannot import|not found")
-
-
-@dataclass(frozen=True)
-class Additions:
-    requirements: tuple[str, ...] = ()
-    """Names, paths or URLs."""
-    files: tuple[Path, ...] = ()
 
 
 def parallel_jobs(cpus: int, meminfo: str, cgroup_limit: str) -> int:
@@ -57,56 +47,29 @@ def _build_variables(state: State, environ: Mapping[str, str]) -> dict[str, str]
 
 
 def stage_additions(
-    changes: Transaction,
-    environment: Environment,
-    wanted: Additions,
-    recipes: Recipes,
-    environ: Mapping[str, str],
-    progress: Progress,
+    changes: Transaction, plan: Plan, recipes: Recipes, environ: Mapping[str, str], progress: Progress
 ) -> Staged:
     """`environ` holds the activation's variables."""
-    prefix, state, torch = environment.prefix, environment.state, environment.torch
-    assert state and prefix.python
-    pins = guard_lines(environment.distributions, prefix.python, state.toolchain, recipes)
-    build = known_as(torch, os.uname().machine, recipes)
-    index = state.index_url or (build.index if build and not build.on_pypi else None)
-    # PyPI's companions are built for PyPI's torch, so a vendor's torch takes the vendor's.
-    absent = {
-        name: version
-        for name, version in (build.companions if build else {}).items()
-        if name not in environment.distributions
-    }
-    companions = {
-        name: f"{name}=={version}{f'+{build.tag}' if build and index else ''}" for name, version in absent.items()
-    }
-    pins += companions.values()
-    # What torch itself needs must stay met.
-    family = (environment.distributions[name] for name in TORCH_FAMILY if name in environment.distributions)
-    needs = (need for dist in family for need in dist.requirements(prefix.python))
-    pins += [f"{need.name}{need.specifier}" for need in needs if need.specifier and need.name not in TORCH_FAMILY]
-    pins += [] if torch else ["torch<0"]
-    stage = Stage(changes, prefix, [*pins, *_users_constraints(environment, recipes, environ)])
+    environment, packages, state = read_environment(plan.prefix.path), plan.packages, plan.state
+    prefix = environment.prefix
+    stage = Stage(changes, prefix, [*packages.constraints, *_users_constraints(environment, recipes, environ)])
     uv = Uv(prefix.path, _build_variables(state, environ), progress)
-    # uv does not know that a wheel it built depends on torch, the targets and the run path.
-    key = hashlib.sha256(repr((state.torch, state.compile_archs, str(prefix.path))).encode()).hexdigest()[:12]
+    # uv does not know that a wheel it built depends on the framework, the targets and the run path.
+    key = hashlib.sha256(repr((state.build, state.compile_archs, str(prefix.path))).encode()).hexdigest()[:12]
     uv.variables["UV_CACHE_DIR"] = str(uv.cache_folder() / "gpuenv-add" / key)
     progress.step("Resolving, downloading and building packages")
-    named = {normalise(re.split(r"[^\w.-]", text)[0]) for text in wanted.requirements}
-    if index and (from_vendor := [pin for name, pin in companions.items() if name in named]):
-        uv.install(stage.folder, from_vendor, stage.constraints, index)
-    options = [
-        *(word for file in wanted.files for word in ("--requirements", str(file))),
-        *other_indexes(prefix.path, environ),
-    ]
+    if packages.vendor:
+        uv.install(stage.folder, packages.vendor, stage.constraints, packages.index)
+    options = [*(f"--requirements={file}" for file in packages.files), *other_indexes(prefix.path, environ)]
     try:
         try:
-            uv.install(stage.folder, wanted.requirements, stage.constraints, None, [*options, "--no-build-isolation"])
+            uv.install(stage.folder, packages.wanted, stage.constraints, None, [*options, "--no-build-isolation"])
         except GpuenvError as error:
             if not BUILD_FAILED.search(error.output) or not _LACKS_BUILD_TOOL.search(error.output):
                 raise
-            # Its build tools come in isolation, and the environment's own torch is put in front of them.
+            # Its build tools come in isolation, and the environment's own framework is put in front of them.
             uv.variables["PYTHONPATH"] = str(prefix.site)
-            uv.install(stage.folder, wanted.requirements, stage.constraints, None, options)
+            uv.install(stage.folder, packages.wanted, stage.constraints, None, options)
     except GpuenvError as error:
         raise _conflict(error, environment, recipes) or error from None
     return stage.finish(Packages(), ())
@@ -118,7 +81,7 @@ def _users_constraints(environment: Environment, recipes: Recipes, environ: Mapp
         *pip_settings(environment.prefix.path, environ).get("constraint", "").split(),
         *environ.get("UV_CONSTRAINT", "").split(),
     ]
-    stack = (*TORCH_FAMILY, *recipes.package_set["guarded"].names)
+    stack = (*FRAMEWORK.family, *recipes.package_set["guarded"].names)
     lines = (
         line.strip()
         for file in dict.fromkeys(files)
@@ -132,8 +95,8 @@ def _conflict(error: GpuenvError, environment: Environment, recipes: Recipes) ->
     said = " ".join(error.output.split())
     if "No solution found" not in said:
         return None
-    torch, python = environment.torch, environment.prefix.python or ""
-    family = "|".join(sorted(TORCH_FAMILY, key=len, reverse=True))
+    torch, python = FRAMEWORK.read(environment.prefix.site, environment.distributions), environment.prefix.python or ""
+    family = "|".join(sorted(FRAMEWORK.family, key=len, reverse=True))
     wishes = re.findall(
         rf"(?:([\w.-]+)\S* depends? on|you require) ({family})((?:[<>=!~]=?=?[\w.*+]+,?)*)(?=[ ,.]|$)",
         said.replace("torch<0", ""),
@@ -152,9 +115,11 @@ def _conflict(error: GpuenvError, environment: Environment, recipes: Recipes) ->
         installed = environment.distributions.get(name)
         if installed and allowed.contains(installed.version, prereleases=True):
             continue
-        builds = (b for b in known_builds(torch.backend, os.uname().machine, recipes) if python_fits(python, b.python))
+        builds = (
+            b for b in FRAMEWORK.builds(torch.backend, os.uname().machine, recipes) if python_fits(python, b.python)
+        )
         fitting = next(
-            (b.torch for b in builds if allowed.contains(f"{b.companions.get(name, b.torch)}+{b.tag}")), None
+            (b.release for b in builds if allowed.contains(f"{b.companions.get(name, b.release)}+{b.tag}")), None
         )
         way = (
             f"Run `gpuenv install --torch {fitting}`, then add it again"
@@ -166,8 +131,3 @@ def _conflict(error: GpuenvError, environment: Environment, recipes: Recipes) ->
             f"The environment is as it was. {way}.",
         )
     return None
-
-
-def check_files(files: Sequence[Path]) -> None:
-    for file in files:
-        read_user_text(file, limit_mb=16)

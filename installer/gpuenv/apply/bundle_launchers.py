@@ -4,11 +4,13 @@ import os
 import shlex
 from pathlib import Path
 
-from gpuenv.apply.transaction import Transaction
+from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.bundles import RECORD_FILE, InstalledBundle, bundle_folder, read_bundles
-from gpuenv.environment.prefix import Prefix
-from gpuenv.environment.state import State
 from gpuenv.errors import GpuenvError
+from gpuenv.facts.extensions import wheel_library_folders
+from gpuenv.journal.transaction import Transaction
+from gpuenv.model.prefix import Prefix
+from gpuenv.model.state import State
 from gpuenv.records import encode
 from gpuenv.toolchain.tree import WRAPPER_MARK, is_wrapper
 
@@ -17,10 +19,11 @@ def record_bundle(changes: Transaction, prefix: Prefix, name: str, bundle: Insta
     changes.write(bundle_folder(prefix, name) / RECORD_FILE, encode(bundle))
 
 
-def write_launchers(changes: Transaction, prefix: Prefix, state: State) -> None:
+def write_launchers(changes: Transaction, prefix: Prefix, state: State, recipes: Recipes) -> None:
+    """One in the environment's bin for each program of each bundle."""
     for name, bundle in read_bundles(prefix).items():
         files = bundle_folder(prefix, name) / "files"
-        libraries = _library_folders(prefix, state, files)
+        libraries = _library_folders(prefix, state, files, recipes)
         for program in bundle.programs:
             path = prefix.path / "bin" / Path(program).name
             if os.path.lexists(path) and not is_wrapper(path):
@@ -31,17 +34,16 @@ def write_launchers(changes: Transaction, prefix: Prefix, state: State) -> None:
             changes.write(path, _launcher(files / program, libraries), 0o777)
 
 
-def _library_folders(prefix: Prefix, state: State, files: Path) -> list[Path]:
+def _library_folders(prefix: Prefix, state: State, files: Path, recipes: Recipes) -> list[Path]:
     folders = sorted({library.parent for library in files.rglob("lib*.so*")})
     if state.toolchain and "lib" in state.toolchain.paths:
         folders.append(Path(state.toolchain.paths["lib"]))
     # Bundles leave the math libraries to the environment's wheels.
-    wheels = {"cuda": "nvidia/*/lib", "rocm": "_rocm_sdk_libraries*/lib", "cpu": ""}[state.backend]
-    return folders + (sorted(prefix.site.glob(wheels)) if prefix.site and wheels else [])
+    return folders + (wheel_library_folders(prefix.site, recipes) if prefix.site else [])
 
 
 def _launcher(program: Path, libraries: list[Path]) -> str:
-    """The library path is set for this program alone, so that it shadows nothing of torch's."""
+    """The library path is set for this program alone, so that it shadows nothing of the framework's."""
     path = shlex.quote(":".join(map(str, libraries)))
     export = f'export LD_LIBRARY_PATH={path}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n' if libraries else ""
     return f'#!/bin/sh\n{WRAPPER_MARK}\n{export}exec {shlex.quote(str(program))} "$@"\n'

@@ -1,89 +1,92 @@
 """Install a prebuilt bundle, and put its programs on the environment's PATH."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import platformdirs
 
 from gpuenv import processes
 from gpuenv.apply.archives import unpack
 from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
 from gpuenv.apply.downloads import Downloader
-from gpuenv.apply.index_settings import cache_home
-from gpuenv.apply.releases import Release
-from gpuenv.apply.transaction import Transaction
-from gpuenv.catalog.entries import Bundle
+from gpuenv.apply.releases import Release, read_release
+from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.bundles import InstalledBundle, bundle_folder, read_bundles
-from gpuenv.environment.prefix import Prefix
-from gpuenv.environment.state import State
 from gpuenv.errors import GpuenvError
-from gpuenv.plan.bundles import Artifact
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.journal.transaction import Transaction
+from gpuenv.model.state import State
+from gpuenv.plan.bundles import choose_artifact
+from gpuenv.plan.model import Plan
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
 from gpuenv.toolchain.tree import is_wrapper
 
-LIMIT_MB = 8192
+_LIMIT_MB = 8192
 _START_DEADLINE_S = 60
 
 
 def install_bundle(
-    changes: Transaction,
-    prefix: Prefix,
-    state: State,
-    name: str,
-    recipe: Bundle,
-    release: Release,
-    artifact: Artifact,
-    environ: Mapping[str, str],
-    progress: Progress,
+    changes: Transaction, plan: Plan, name: str, recipes: Recipes, environ: Mapping[str, str], progress: Progress
 ) -> InstalledBundle:
     """`environ` holds the activation's variables."""
-    folder, earlier = bundle_folder(prefix, name), read_bundles(prefix).get(name)
+    prefix, recipe = plan.prefix, recipes.bundle[name]
+    release = read_release(recipe, plan.bundle_url, Downloader(prefix.path, environ, Progress()))
+    artifact = choose_artifact(name, release.artifacts, plan.state, os.uname().machine)
+    files, earlier = bundle_folder(prefix, name) / "files", read_bundles(prefix).get(name)
     asset, sha256 = artifact.asset_name, release.checksum(artifact.asset_name)
-    if not earlier or earlier.sha256 != sha256 or not (folder / "files").is_dir():
-        # It is kept outside the environment, so that a download that was cut off can be resumed.
-        cache = cache_home(environ) / "downloads"
-        cache.mkdir(parents=True, exist_ok=True)
-        archive, draft = cache / f"{sha256[:16]}@{Path(asset).name}", changes.scratch()
+    if not earlier or earlier.sha256 != sha256 or not files.is_dir():
         progress.step(f"Downloading {name}")
-        Downloader(prefix.path, environ, progress).checked(release.address(asset), archive, sha256, LIMIT_MB)
-        progress.step(f"Unpacking {asset}")
-        try:
-            unpack(archive, draft, asset)
-        finally:
-            archive.unlink(missing_ok=True)
-        changes.place(draft, folder / "files")
-    found = (
-        path for program in recipe.programs for path in sorted((folder / "files").rglob(program)) if path.is_file()
-    )
-    first = next(found, None)
-    if not first:
-        raise GpuenvError(
-            f"{asset} holds none of {', '.join(recipe.programs)}", "Nothing was installed. Try another release."
-        )
-    programs = [
-        p for p in sorted(first.parent.iterdir()) if p.is_file() and os.access(p, os.X_OK) and ".so" not in p.name
-    ]
-    relative = tuple(str(program.relative_to(folder / "files")) for program in programs)
-    installed = InstalledBundle(asset, sha256, without_credentials(release.url), artifact.targets, relative)
-    outdated = {Path(p).name for p in (earlier.programs if earlier else ())} - {program.name for program in programs}
-    changes.remove(path for path in (prefix.path / "bin" / program for program in sorted(outdated)) if is_wrapper(path))
+        changes.place(_fetch(changes, release, asset, Downloader(prefix.path, environ, progress), progress), files)
+    first, programs = _programs(files, recipe.programs, asset)
+    installed = InstalledBundle(asset, sha256, without_credentials(release.url), artifact.targets, programs)
+    outdated = set(map(os.path.basename, earlier.programs if earlier else ())) - set(map(os.path.basename, programs))
+    changes.remove(filter(is_wrapper, (prefix.path / "bin" / program for program in sorted(outdated))))
     record_bundle(changes, prefix, name, installed)
-    write_launchers(changes, prefix, state)
-    _confirm_start(prefix.path / "bin" / first.name, state, environ, progress)
+    write_launchers(changes, prefix, plan.state, recipes)
+    _confirm_start(prefix.path / "bin" / first, plan.state, recipes, environ, progress)
     return installed
 
 
-def _confirm_start(launcher: Path, state: State, environ: Mapping[str, str], progress: Progress) -> None:
+def _fetch(changes: Transaction, release: Release, asset: str, downloader: Downloader, progress: Progress) -> Path:
+    # It is kept outside the environment, so that a download that was cut off can be resumed.
+    cache, sha256 = platformdirs.user_cache_path("gpuenv") / "downloads", release.checksum(asset)
+    cache.mkdir(parents=True, exist_ok=True)
+    archive, draft = cache / f"{sha256[:16]}@{Path(asset).name}", changes.scratch()
+    downloader.checked(release.address(asset), archive, sha256, _LIMIT_MB)
+    progress.step(f"Unpacking {asset}")
+    try:
+        unpack(archive, draft, asset)
+    finally:
+        archive.unlink(missing_ok=True)
+    return draft
+
+
+def _programs(files: Path, expected: Sequence[str], asset: str) -> tuple[str, tuple[str, ...]]:
+    """The first of the expected programs that is there, and every program beside it."""
+    first = next((path for name in expected for path in sorted(files.rglob(name)) if path.is_file()), None)
+    if not first:
+        raise GpuenvError(f"{asset} holds none of {', '.join(expected)}", "Nothing was installed. Try another release.")
+    beside = [
+        p for p in sorted(first.parent.iterdir()) if p.is_file() and os.access(p, os.X_OK) and ".so" not in p.name
+    ]
+    return first.name, tuple(str(program.relative_to(files)) for program in beside)
+
+
+def _confirm_start(
+    launcher: Path, state: State, recipes: Recipes, environ: Mapping[str, str], progress: Progress
+) -> None:
     outcome = processes.run([launcher, "--version"], timeout=_START_DEADLINE_S, environ=environ)
+    missing = re.search(r"(\S+): cannot open shared object", outcome.stderr)
     if outcome.ok:
         progress.step(f"{launcher.name} starts")
-    elif state.backend == "cuda" and not state.detected and "libcuda.so.1: cannot open" in outcome.stderr:
-        progress.step(f"{launcher.name} was not started: this machine has no NVIDIA driver")
-    else:
-        lacks_library = "cannot open shared object" in outcome.stderr and not state.torch
-        advice = (
-            "The GPU's math libraries come with torch; install without --no-torch."
-            if lacks_library
-            else "Try another release."
-        )
-        raise GpuenvError(f"{launcher.name} does not start: {outcome.complaint()}", f"Nothing was installed. {advice}")
+        return
+    if missing and not state.detected and any(missing[1] == entry.driver for entry in recipes.libraries.values()):
+        progress.step(f"{launcher.name} was not started: this machine has no GPU driver")
+        return
+    advice = "Try another release."
+    if missing and not state.build:
+        advice = f"The GPU's math libraries come with {FRAMEWORK.name}; install without --no-torch."
+    raise GpuenvError(f"{launcher.name} does not start: {outcome.complaint()}", f"Nothing was installed. {advice}")

@@ -11,11 +11,12 @@ from pathlib import Path
 from gpuenv import processes
 from gpuenv.apply.conda_settings import CondaSettings, conda_settings
 from gpuenv.apply.disk import check_space
-from gpuenv.apply.transaction import Transaction, disk_full
 from gpuenv.errors import GpuenvError
+from gpuenv.journal.transaction import Transaction, disk_full
 from gpuenv.plan.model import PackSource
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
+from gpuenv.wording import some_of
 
 _CHILD = Path(__file__).with_name("rattler_child.py")
 _SPECS_FILE = "conda-meta/gpuenv-specs"
@@ -26,7 +27,7 @@ class Conda:
         self,
         changes: Transaction,
         glibc: str,
-        cuda: str | None,
+        virtual: Mapping[str, str],
         environ: Mapping[str, str],
         progress: Progress,
         pack: PackSource | None = None,
@@ -35,7 +36,7 @@ class Conda:
         self._pack = pack
         # They describe the target, so that a machine with no GPU solves as the target would.
         kernel = re.split(r"[^\d.]", os.uname().release)[0].strip(".") or "0"
-        self._virtual = {"__unix": "0", "__linux": kernel, "__glibc": glibc, **({"__cuda": cuda} if cuda else {})}
+        self._virtual = {"__unix": "0", "__linux": kernel, "__glibc": glibc, **virtual}
 
     def stage_private(self, folder: Path, specs: Sequence[str], size_mb: int) -> Path | None:
         """Prepare a prefix for `folder`, or return None if it holds these specs already."""
@@ -51,11 +52,7 @@ class Conda:
 
     def change_environment(self, install: Sequence[str] = (), remove: Sequence[str] = ()) -> None:
         prefix, tool = self._changes.prefix, None if self._pack else self._users_tool()
-        doing = (
-            f"Installing {', '.join(install[:3])}{' and more' * bool(install[3:])}"
-            if install
-            else f"Removing {', '.join(remove)}"
-        )
+        doing = f"Installing {some_of(install)}" if install else f"Removing {some_of(remove)}"
         self._progress.step(f"{doing} with {os.path.basename(tool) if tool else 'py-rattler'}")
         with self._changes.watch(prefix):
             (prefix / "conda-meta").mkdir(exist_ok=True)
@@ -66,7 +63,7 @@ class Conda:
                 return
             settings = conda_settings(prefix, self._environ)
             variables = settings.variables | {
-                f"CONDA_OVERRIDE_{n[2:].upper()}": v for n, v in self._virtual.items() if n in ("__cuda", "__glibc")
+                f"CONDA_OVERRIDE_{n[2:].upper()}": v for n, v in self._virtual.items() if n not in ("__unix", "__linux")
             }
             # --force leaves the packages that depend on these alone.
             action = (

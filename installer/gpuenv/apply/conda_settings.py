@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from gpuenv.errors import Refusal
 from gpuenv.textfiles import read_user_text
 
@@ -63,12 +65,12 @@ def _read_files(prefix: Path, environ: Mapping[str, str]) -> dict[str, Any]:
         environ.get("MAMBA_ROOT_PREFIX"),
         environ.get("CONDA_EXE", "").removesuffix("/bin/conda"),
     ]
-    config = Path(environ.get("XDG_CONFIG_HOME") or home / ".config")
+
     folders = [
         Path("/etc/conda"),
         Path("/var/lib/conda"),
         *map(Path, filter(None, roots)),
-        config / "conda",
+        platformdirs.user_config_path("conda"),
         home / ".conda",
     ]
     files = [

@@ -1,105 +1,88 @@
-"""Carry out a Plan. Everything is downloaded before anything is removed, and a failure reverses it all."""
+"""Carry out a Plan. Everything is downloaded before anything is removed."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
+from gpuenv.apply.additions import stage_additions
 from gpuenv.apply.archives import unpack
 from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
+from gpuenv.apply.bundles import install_bundle
 from gpuenv.apply.conda import Conda
 from gpuenv.apply.creation import create_environment
 from gpuenv.apply.settings import write_guard, write_settings
 from gpuenv.apply.swapping import swap_wheels
-from gpuenv.apply.toolkits import finish_toolchain
-from gpuenv.apply.transaction import Transaction, transaction
-from gpuenv.apply.wheels import stage_wheels
+from gpuenv.apply.toolkits import finish_toolchain, stage_private_prefixes
+from gpuenv.apply.wheels import Staged, stage_wheels
+from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.environment.audit import missing_code
-from gpuenv.environment.bundles import bundle_folder, read_bundles
+from gpuenv.environment.bundles import InstalledBundle, bundle_folder, read_bundles
 from gpuenv.environment.conda_records import read_conda_packages
-from gpuenv.environment.prefix import Prefix, has_python_headers, read_prefix
+from gpuenv.environment.facts import read_environment
+from gpuenv.environment.prefix import has_python_headers, read_prefix
 from gpuenv.errors import GpuenvError
+from gpuenv.host.amd import node_order
+from gpuenv.host.system import System
+from gpuenv.journal.transaction import Transaction
+from gpuenv.model.prefix import Prefix
+from gpuenv.model.state import State
 from gpuenv.plan.model import PackSource, Plan
 from gpuenv.progress import Progress
 
 
-def apply_plan(
-    plan: Plan, recipes: Recipes, environ: Mapping[str, str], progress: Progress, command: str = "install"
-) -> bool:
-    """Returns whether anything changed. What is learnt on the way is added to the plan's warnings."""
-    sets = recipes.package_set
-    with transaction(plan.prefix.path, command) as changes:
-        conda = Conda(changes, plan.glibc, plan.cuda, environ, progress, plan.pack)
-        if plan.new_python:
-            create_environment(changes, plan, conda, sets["conda-python"].size_mb, environ, progress)
-        prefix = read_prefix(plan.prefix.path)
-        if prefix.site != plan.prefix.site:
-            raise GpuenvError(
-                f"the new Python keeps its packages in {prefix.site}", "Use a standard, not a free-threaded, CPython."
-            )
+@dataclass(frozen=True)
+class Applied:
+    incoming: Mapping[str, str]
+    """The distributions that were installed, with their versions."""
+    bundles: Mapping[str, InstalledBundle]
+    warnings: tuple[str, ...]
+    """What was learnt on the way."""
 
-        wheels = stage_wheels(
-            changes,
-            prefix,
-            plan.packages,
-            sets["gpu-stack"].names,
-            plan.pack.folder / "wheels" if plan.pack else None,
-            environ,
-            progress,
+
+def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: System, progress: Progress) -> Applied:
+    """Makes its changes in `changes`, which the caller ends."""
+    virtual = backend_named(plan.state.backend).conda_virtuals(plan.runtime)
+    conda = Conda(changes, plan.glibc, virtual, system.environ, progress, plan.pack)
+    if plan.new_python:
+        create_environment(changes, plan, conda, recipes.package_set["conda-python"].size_mb, system.environ, progress)
+    prefix = read_prefix(plan.prefix.path)
+    if prefix.site != plan.prefix.site:
+        raise GpuenvError(
+            f"the new Python keeps its packages in {prefix.site}", "Use a standard, not a free-threaded, CPython."
         )
-        private = _private_prefixes(plan) if plan.pins else {}
-        drafts = {
-            folder: conda.stage_private(folder, specs, sets[folder.name].size_mb)
-            for folder, specs in private.items()
-            if specs
-        }
+    activated = plan.state.activation.applied_to(system.environ, node_order(system))
+    if plan.packages.wanted or plan.packages.files:
+        wheels: Staged | None = stage_additions(changes, plan, recipes, activated, progress)
+    else:
+        wheels = stage_wheels(changes, plan, recipes.names("gpu-stack"), system.environ, progress)
+    private = stage_private_prefixes(plan, conda, recipes)
 
-        if plan.packages.conda:
-            conda.change_environment(install=plan.packages.conda)
-        if wheels and (wheels.incoming or wheels.outgoing):
-            swap_wheels(changes, prefix, wheels, conda, progress, plan.notes.warnings)
-        if plan.pack:
-            _unpack_the_rest(changes, plan.pack, prefix, conda)
-        for folder in private:
-            if draft := drafts.get(folder):
-                changes.place(draft, folder)
-            elif folder not in drafts:
-                changes.remove([folder])
-        asked = any(Requirement(text).name == "torch" for text in plan.packages.requirements)
-        if (
-            asked
-            and plan.torch
-            and (problem := missing_code(prefix, plan.torch, plan.compile_archs, plan.archs, recipes))
-        ):
-            raise GpuenvError(
-                problem, "The environment is as it was. Try another release with --torch, or another --index-url."
-            )
-        if plan.pins:
-            finish_toolchain(changes, plan, prefix, environ, progress)
-            write_settings(changes, plan, prefix)
-            write_launchers(changes, prefix, plan.state)
-            plan.notes.warnings += [
-                f"{name} has no code for the new targets; run `gpuenv add {name}` again"
-                for name, bundle in read_bundles(prefix).items()
-                if not bundle.covers(plan.compile_archs)
-            ]
-        write_guard(changes, prefix, plan.state, recipes)
-    if plan.torch and plan.toolchain and not has_python_headers(prefix):
-        plan.notes.warnings.append(
-            "this Python has no Python.h, which extensions and Triton need; install its development package "
-            "(python3-dev)"
+    if plan.packages.conda:
+        conda.change_environment(install=plan.packages.conda)
+    warnings = swap_wheels(changes, prefix, wheels, conda, progress) if wheels else []
+    if plan.pack:
+        _unpack_the_rest(changes, plan.pack, prefix, conda)
+    if plan.pins:
+        warnings += finish_toolchain(changes, prefix, plan.state, private, system, progress)
+        write_settings(changes, plan, prefix)
+        write_launchers(changes, prefix, plan.state, recipes)
+        warnings += _shortcomings(prefix, plan.state)
+    write_guard(changes, replace(read_environment(prefix.path), state=plan.state), recipes)
+    bundles = {name: install_bundle(changes, plan, name, recipes, activated, progress) for name in plan.bundles}
+    incoming = {name: dist.version for name, dist in wheels.incoming.items()} if wheels else {}
+    return Applied(incoming, bundles, tuple(warnings))
+
+
+def _shortcomings(prefix: Prefix, state: State) -> Iterator[str]:
+    for name, bundle in read_bundles(prefix).items():
+        if not bundle.covers(state.compile_archs):
+            yield f"{name} has no code for the new targets; run `gpuenv add {name}` again"
+    if state.build and state.toolchain and not has_python_headers(prefix):
+        yield (
+            "this Python has no Python.h, which extensions and Triton need; install its "
+            "development package (python3-dev)"
         )
-    return changes.changed
-
-
-def _private_prefixes(plan: Plan) -> dict[Path, tuple[str, ...]]:
-    toolchain = plan.toolchain
-    return {
-        plan.prefix.own / "conda-nvcc": toolchain.conda_specs if toolchain else (),
-        plan.prefix.own / "conda-gcc": toolchain.host_cxx.conda_specs if toolchain and toolchain.host_cxx else (),
-    }
 
 
 def _unpack_the_rest(changes: Transaction, pack: PackSource, prefix: Prefix, conda: Conda) -> None:

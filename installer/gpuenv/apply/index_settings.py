@@ -78,12 +78,8 @@ def other_indexes(prefix: Path, environ: Mapping[str, str]) -> list[str]:
     return [*options, "--index-strategy=unsafe-best-match"] if pips else options
 
 
-def cache_home(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gpuenv")
-
-
 def _uv_settings(environ: Mapping[str, str]) -> dict[str, Any]:
-    system, user = config_folders(environ)
+    system, user = config_folders()
     files = [Path("/etc/uv/uv.toml"), *(folder / "uv/uv.toml" for folder in (*reversed(system), user))]
     files += [Path("pyproject.toml"), Path("uv.toml")]
     if chosen := environ.get("UV_CONFIG_FILE"):

@@ -1,46 +1,50 @@
 """Write what pins an environment: the activation, the state, the guard and conda's pin."""
 
 from gpuenv.activation.files import activation_files
-from gpuenv.apply.transaction import Transaction
+from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.conda_records import read_conda_packages
-from gpuenv.environment.distributions import read_distributions
-from gpuenv.environment.guard import CONSTRAINTS_FILE, guard_lines
-from gpuenv.environment.prefix import Prefix
-from gpuenv.environment.state import STATE_FILE, State, read_state
+from gpuenv.environment.facts import Environment
+from gpuenv.environment.state import STATE_FILE, read_state
+from gpuenv.journal.transaction import Transaction
+from gpuenv.model.prefix import Prefix
+from gpuenv.plan.guard import CONSTRAINTS_FILE, guard_lines, is_guarded
 from gpuenv.plan.model import Plan
 from gpuenv.records import encode
 
 
-def write_guard(changes: Transaction, prefix: Prefix, state: State, recipes: Recipes) -> None:
-    if "PIP_CONSTRAINT" in state.activation.prepends:
-        lines = guard_lines(read_distributions(prefix.site), prefix.python or "", state.toolchain, recipes)
+def write_guard(changes: Transaction, environment: Environment, recipes: Recipes) -> None:
+    """From what is installed now."""
+    if is_guarded(environment.state):
         header = "# Written by gpuenv. Empty this file to lift the guard until the next install.\n"
-        changes.write(prefix.own / CONSTRAINTS_FILE, header + "".join(f"{line}\n" for line in lines))
+        lines = "".join(f"{line}\n" for line in guard_lines(environment, recipes))
+        changes.write(environment.prefix.own / CONSTRAINTS_FILE, header + lines)
 
 
 def write_settings(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
+    """The activation and the state."""
     if prefix.kind == "conda":
-        _pin_cuda_version(changes, plan, prefix)
-    for path, text in activation_files(plan.activation, prefix).items():
+        _pin_runtime(changes, plan, prefix)
+    for path, text in activation_files(plan.state.activation, prefix).items():
         changes.write(path, text)
     changes.write(prefix.own / STATE_FILE, encode(plan.state))
 
 
-def _pin_cuda_version(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
-    path = prefix.path / "conda-meta/pinned"
+def _pin_runtime(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
+    path, package = prefix.path / "conda-meta/pinned", backend_named(plan.state.backend).conda_pin
     before = path.read_text(errors="surrogateescape").splitlines() if path.exists() else []
+    lines = list(before)
     # micromamba rejects comments in this file, so gpuenv's own line is known from the state alone.
-    earlier = read_state(prefix)
-    own = f"cuda-version {earlier.toolchain.version}.*" if earlier and earlier.toolchain else None
-    lines = [line for line in before if line != own]
-    installed = read_conda_packages(prefix.path).get("cuda-version")
+    if (earlier := read_state(prefix)) and earlier.toolchain:
+        lines = [
+            line
+            for line in lines
+            if line != f"{backend_named(earlier.backend).conda_pin} {earlier.toolchain.version}.*"
+        ]
     # A second pin, or one against what is installed, would leave conda with no solution.
-    if (
-        plan.cuda
-        and not any(line.startswith("cuda-version") for line in lines)
-        and (not installed or installed.version == plan.cuda)
-    ):
-        lines.append(f"cuda-version {plan.cuda}.*")
+    installed = read_conda_packages(prefix.path).get(package)
+    taken = any(line.startswith(package) for line in lines) or (installed and installed.version != plan.runtime)
+    if package and plan.runtime and not taken:
+        lines.append(f"{package} {plan.runtime}.*")
     if sorted(lines) != sorted(before):
         changes.write(path, "".join(f"{line}\n" for line in lines))

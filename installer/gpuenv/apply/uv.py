@@ -1,14 +1,15 @@
 """Running uv, and turning its failures into one clear error."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import platformdirs
+
 from gpuenv import processes
 from gpuenv.apply.index_settings import uv_variables
-from gpuenv.apply.transaction import disk_full
 from gpuenv.errors import GpuenvError
+from gpuenv.journal.transaction import disk_full
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
 
@@ -43,7 +44,7 @@ class Uv:
             self._progress.transfer(found[2], 0 if found[1] == "ing" else size, size)
 
     def cache_folder(self) -> Path:
-        default = Path(self.variables.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "uv")
+        default = platformdirs.user_cache_path("uv")
         return Path(self.variables.get("UV_CACHE_DIR") or default).absolute()
 
     def find_python(self, version: str) -> str | None:

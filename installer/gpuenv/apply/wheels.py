@@ -11,13 +11,15 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from gpuenv.apply import snapshots
 from gpuenv.apply.disk import check_space
-from gpuenv.apply.transaction import Transaction
 from gpuenv.apply.uv import Uv
 from gpuenv.environment.distributions import Distribution, allows, follow, matches, normalise, read_distributions
-from gpuenv.environment.prefix import Prefix
-from gpuenv.plan.model import Packages
+from gpuenv.environment.prefix import read_prefix
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.journal import snapshots
+from gpuenv.journal.transaction import Transaction
+from gpuenv.model.prefix import Prefix
+from gpuenv.plan.model import Packages, Plan
 from gpuenv.progress import Progress
 
 _STUB_MARK = "gpuenv-stub"
@@ -64,21 +66,21 @@ class Stage:
             f"{dist.name} requires {requirement}"
             for dist in (surviving.values() if outgoing else ())
             for requirement in dist.requirements(self._python)
-            if _met(requirement, installed) and not _met(requirement, after) and requirement.name != "torch"
+            if _met(requirement, installed) and not _met(requirement, after) and requirement.name != FRAMEWORK.name
         ]
         return Staged(self.folder, incoming, outgoing, unmet)
 
 
 def stage_wheels(
     changes: Transaction,
-    prefix: Prefix,
-    packages: Packages,
+    plan: Plan,
     gpu_stack: tuple[str, ...],
-    wheelhouse: Path | None,
     environ: Mapping[str, str],
     progress: Progress,
 ) -> Staged | None:
-    """Resolve and download, or take the wheels from `wheelhouse`. Returns None if there is nothing to do."""
+    """Resolve and download, or take the wheels from the pack. Returns None if there is nothing to do."""
+    prefix, packages = read_prefix(plan.prefix.path), plan.packages
+    wheelhouse = plan.pack.folder / "wheels" if plan.pack else None
     wanted = [Requirement(text) for text in packages.requirements]
     if not packages.replace and not follow(wanted, read_distributions(prefix.site), prefix.python or "")[1]:
         return None
@@ -108,9 +110,7 @@ def stage_wheels(
         uv.install(stage.folder, packages.vendor, stage.constraints, packages.index)
         # The vendor's own packages must survive PyPI's newer or placeholder ones.
         staged = read_distributions(stage.site).values()
-        stage.constrain(
-            [f"{d.name}=={d.version}" for d in staged if "+" in d.version or d.name.startswith(("rocm", "amd-"))]
-        )
+        stage.constrain([f"{d.name}=={d.version}" for d in staged if "+" in d.version or matches(d.name, gpu_stack)])
     if packages.pypi:
         uv.install(stage.folder, packages.requirements, stage.constraints, None)
     return stage.finish(packages, gpu_stack)

@@ -3,8 +3,15 @@
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
 
-from gpuenv import archs
-from gpuenv.catalog.recipes import Recipes
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpuenv.catalog.recipes import SECTIONS, Recipes
+from gpuenv.catalog.sections import HINT
+from gpuenv.errors import Refusal
+from gpuenv.model import archs
+from gpuenv.records import SCHEMA
 
 Problems = Iterator[tuple[str, str]]
 _PCI = re.compile(r"[0-9a-fA-F]{4}(-[0-9a-fA-F]{4})?")
@@ -13,16 +20,34 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TEMPLATE = re.compile(r"([^{}]|\{(root|bin|lib|ptxas|clang|bitcode|cmake|cc|cxx|archs|arch|override|dxg|cuda)\})*")
 
 
+def check(recipes: Recipes) -> None:
+    """Refuse the first mistake in any file, naming the file and the key."""
+    for file in recipes.files:
+        if file.data.get("schema", SCHEMA) != SCHEMA:
+            raise Refusal(f"recipe {file.path}: schema must be {SCHEMA} for this version of gpuenv", HINT)
+        if unknown := file.data.keys() - {*SECTIONS, "schema", "source", "reviewed"}:
+            known = ", ".join(SECTIONS)
+            raise Refusal(f"recipe {file.path}: {min(unknown)} is not a known section (known: {known})", HINT)
+    for section in SECTIONS:
+        getattr(recipes, section)
+    for entry, problem in problems(recipes):
+        raise Refusal(f"recipe {recipes.origin(*entry.split('.', 1))}: {entry}{problem}", HINT)
+
+
 def problems(recipes: Recipes) -> Problems:
     """Yield (`section.name`, the rest of a sentence that starts with it)."""
-    from packaging.requirements import Requirement
-    from packaging.specifiers import SpecifierSet
-    from packaging.version import Version
+    for family in (_gpus, _builds, _tools):
+        yield from family(recipes)
 
+
+def _gpus(recipes: Recipes) -> Problems:
     for section, table in (("nvidia_arch", recipes.nvidia_arch), ("amd_arch", recipes.amd_arch)):
         for name, arch in table.items():
             yield from _valid(f"{section}.{name}", "", [name], archs.CANONICAL.fullmatch, "a target's name")
             yield from _valid(f"{section}.{name}", ".pci", arch.pci, _PCI.fullmatch, "a hex id or range")
+
+
+def _builds(recipes: Recipes) -> Problems:
     for name, cuda in recipes.cuda.items():
         dotted = filter(None, [name, cuda.driver, cuda.windows_driver, cuda.max_glibc, cuda.pip])
         yield from _valid(f"cuda.{name}", "", dotted, _DOTTED.fullmatch, "a version")
@@ -44,6 +69,9 @@ def problems(recipes: Recipes) -> Problems:
         yield from _valid(f"rocm.{name}", "", [name, rocm.glibc, *pins], Version, "a version")
         yield from _valid(f"rocm.{name}", ".python", [rocm.python], SpecifierSet, "a version range")
         yield from _known(f"rocm.{name}", ".indexes", rocm.indexes, recipes.rocm_index)
+
+
+def _tools(recipes: Recipes) -> Problems:
     for name, quirk in recipes.quirk.items():
         yield from _valid(f"quirk.{name}", ".versions", [quirk.versions], SpecifierSet, "a version range")
     for name, gcc in recipes.gcc.items():

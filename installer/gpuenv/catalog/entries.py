@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpuenv.catalog.gpu_entries import Entry
+from gpuenv.model.builds import Style
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,12 +50,9 @@ class TorchRelease(Entry):
     build_torchaudio: dict[str, str] = field(default_factory=dict)
 
 
-RocmStyle = Literal["multi-arch", "per-family", "self-contained"]
-
-
 @dataclass(frozen=True, kw_only=True)
 class RocmIndex(Entry):
-    style: RocmStyle
+    style: Style
     url: str
     targets: tuple[str, ...]
     overrides: dict[str, str] = field(default_factory=dict)
@@ -134,7 +132,7 @@ class Quirk(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class KnownBad(Entry):
-    archs: tuple[str, ...]
+    archs: tuple[str, ...] = ()
     reason: str
     advice: str
     builds: tuple[str, ...] = ()
@@ -152,3 +150,12 @@ class RootCommands(Entry):
 class Symptom(Entry):
     messages: tuple[str, ...]
     findings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Libraries(Entry):
+    runtime: tuple[str, ...]
+    folders: tuple[str, ...]
+    named_by_major: bool = False
+    dispatchers: tuple[str, ...] = ()
+    driver: str = ""

@@ -1,6 +1,11 @@
-"""The recipe entries that describe GPUs. They stand apart so that `detect` need not load the others."""
+"""The recipes that describe GPUs, which are all that detection needs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from gpuenv.catalog.sections import Catalog, Section
+from gpuenv.model import archs
+from gpuenv.model.vendors import VENDORS, VendorName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,9 +17,11 @@ class Entry:
 @dataclass(frozen=True, kw_only=True)
 class GpuArch(Entry):
     generation: str
+    cards: str = ""
     pci: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     integrated: bool = False
+    display_only: bool = False
     known_bad: str = ""
     caveat: str = ""
     advice: str = ""
@@ -30,8 +37,21 @@ class NvidiaArch(GpuArch):
 
 @dataclass(frozen=True, kw_only=True)
 class AmdArch(GpuArch):
-    cards: str = ""
     gc: tuple[str, ...] = ()
     elf_machine: int = 0
     first_kernel: str = ""
-    display_only: bool = False
+
+
+class GpuTables(Catalog):
+    nvidia_arch = Section(NvidiaArch)
+    amd_arch = Section(AmdArch)
+
+    def archs_of(self, vendor: VendorName) -> Mapping[str, GpuArch]:
+        """One vendor's targets."""
+        table: Mapping[str, GpuArch] = getattr(self, f"{vendor}_arch")
+        return table
+
+    def arch(self, name: str) -> GpuArch | None:
+        """The entry for a target of any vendor."""
+        found = (self.archs_of(vendor.name).get(archs.plain(name)) for vendor in VENDORS)
+        return next(filter(None, found), None)

@@ -1,14 +1,10 @@
 """Find a GPU's target from its PCI device id or its marketing name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # `detect` loads the entries later, while its probes run.
-    from gpuenv.catalog.gpu_entries import GpuArch
+from gpuenv.catalog.gpu_entries import GpuArch
 
 
 def arch_from_pci_id(table: Mapping[str, GpuArch], device_id: int) -> str | None:

@@ -1,31 +1,19 @@
 import argparse
 import os
-from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
-from gpuenv.apply.additions import Additions, check_files, stage_additions
-from gpuenv.apply.bundles import install_bundle
-from gpuenv.apply.conda import Conda
-from gpuenv.apply.downloads import Downloader
-from gpuenv.apply.releases import read_release
-from gpuenv.apply.settings import write_guard
-from gpuenv.apply.swapping import swap_wheels
-from gpuenv.apply.transaction import Transaction, transaction
-from gpuenv.cli.common import add_env, folder_url, settled_path, warn
-from gpuenv.cli.plans import gather_situation
+from gpuenv.cli.common import add_dry_run, add_env, add_json, folder_url, path_to_change, print_json, warn
+from gpuenv.cli.plans import plan_json, show_dry_run
 from gpuenv.cli.reporting import showing_progress
-from gpuenv.doctor.additions import audit
-from gpuenv.doctor.patient import Patient
-from gpuenv.environment.distributions import normalise
-from gpuenv.environment.facts import read_environment
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.state import State, require_state
-from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.environment.state import require_state
+from gpuenv.errors import Refusal
 from gpuenv.host.system import System
-from gpuenv.plan.bundles import choose_artifact
-from gpuenv.plan.model import Request, Situation
-from gpuenv.progress import Progress
+from gpuenv.model.request import Request
+from gpuenv.plan.additions import make_addition_plan
+from gpuenv.textfiles import read_user_text
+from gpuenv.workflows.changing import carry_out
+from gpuenv.workflows.gathering import gather
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,65 +28,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "names", nargs="*", metavar="PACKAGE", help="a requirement, a path, a URL, or the bundle llama.cpp"
     )
 
+    add_dry_run(parser)
+    add_json(parser)
+
 
 def run(options: argparse.Namespace) -> int:
     if not options.names and not options.requirement:
         raise Refusal("nothing to add", "Name a package, a requirements file with -r, or the bundle llama.cpp.")
-    url = folder_url("--bundle-url", options.bundle_url) if options.bundle_url is not None else None
-    path = settled_path(options)
-    state = require_state(read_prefix(path))
-    situation = gather_situation(path, Request())
-    known = {normalise(name): name for name in situation.recipes.bundle}
-    bundles = dict.fromkeys(known[normalise(name)] for name in options.names if normalise(name) in known)
-    wanted = Additions(
-        tuple(name for name in options.names if normalise(name) not in known), tuple(map(Path, options.requirement))
-    )
-    check_files(wanted.files)
-    environ = state.activation.applied_to(os.environ, situation.host.node_order)
-    lines: list[str] = []
-    warnings: list[str] = []
-    with showing_progress() as progress, transaction(path, "add") as changes:
-        if wanted.requirements or wanted.files:
-            lines.append(_add_packages(changes, situation, state, wanted, environ, progress, warnings))
-        prefix = situation.environment.prefix
-        for name in bundles:
-            recipe = situation.recipes.bundle[name]
-            release = read_release(recipe, url, Downloader(path, environ, Progress()))
-            artifact = choose_artifact(name, release.artifacts, state, situation.host.machine)
-            bundle = install_bundle(changes, prefix, state, name, recipe, release, artifact, environ, progress)
-            lines.append(
-                f"{name} ({bundle.asset}) is on the environment's PATH: "
-                f"{', '.join(map(os.path.basename, bundle.programs))}"
-            )
-    for text in warnings:
-        warn(text)
-    print("\n".join(lines))
-    return 0
-
-
-def _add_packages(
-    changes: Transaction,
-    situation: Situation,
-    state: State,
-    wanted: Additions,
-    environ: Mapping[str, str],
-    progress: Progress,
-    warnings: list[str],
-) -> str:
-    prefix, recipes = situation.environment.prefix, situation.recipes
-    wheels = stage_additions(changes, situation.environment, wanted, recipes, environ, progress)
-    if not wheels.incoming:
-        return "Everything asked for is installed already."
-    conda = Conda(changes, situation.host.glibc or "", None, os.environ, progress)
-    swap_wheels(changes, prefix, wheels, conda, progress, warnings)
-    errors, doubts = audit(
-        Patient(replace(situation, environment=read_environment(prefix.path)), System()), wheels.incoming
-    )
-    if errors:
-        hint = (
-            "The environment is as it was. Choose a release built for it, or add the package's source to build it here."
+    url, files = folder_url("--bundle-url", options.bundle_url), list(map(Path, options.requirement))
+    path, system = path_to_change(options), System()
+    require_state(read_prefix(path))
+    for file in files:
+        read_user_text(file, limit_mb=16)
+    situation = gather(path, Request(), system)
+    plan = make_addition_plan(situation, options.names, files, url)
+    if options.dry_run:
+        return show_dry_run(plan, options.json)
+    with showing_progress() as progress:
+        change = carry_out(plan, situation, system, progress, "add")
+    warn(*change.warnings)
+    if options.json:
+        print_json({**plan_json(plan), "changed": change.changed, "added": change.applied.incoming, "ok": True})
+        return 0
+    if added := change.applied.incoming:
+        print(f"Added {', '.join(f'{name} {version}' for name, version in added.items())}.")
+    elif not plan.bundles:
+        print("Everything asked for is installed already.")
+    for name, bundle in change.applied.bundles.items():
+        print(
+            f"{name} ({bundle.asset}) is on the environment's PATH: {', '.join(map(os.path.basename, bundle.programs))}"
         )
-        raise GpuenvError("\n".join(dict.fromkeys(errors)), hint)
-    warnings += doubts
-    write_guard(changes, prefix, state, recipes)
-    return f"Added {', '.join(f'{dist.name} {dist.version}' for dist in wheels.incoming.values())}."
+    return 0

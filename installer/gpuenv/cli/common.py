@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gpuenv.environment.prefix import OWN_FOLDER, chosen_path
+from gpuenv.environment.prefix import chosen_path
 from gpuenv.errors import Refusal
+from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.privacy import without_credentials
 from gpuenv.records import SCHEMA
 
@@ -23,7 +24,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def folder_url(flag: str, text: str) -> str:
+def folder_url(flag: str, text: str | None) -> str | None:
+    """The value of a flag that takes a URL or a folder, as a URL."""
+    if text is None:
+        return None
     url = text.strip()
     if os.path.isdir(url):
         return Path(url).resolve().as_uri()
@@ -41,15 +45,29 @@ def print_json(content: Mapping[str, object]) -> None:
     print(json.dumps({"schema": SCHEMA, **content}, indent=2))
 
 
-def warn(text: str) -> None:
-    print(f"warning: {text}", file=sys.stderr)
+def warn(*texts: str) -> None:
+    for text in texts:
+        print(f"warning: {text}", file=sys.stderr)
+
+
+def add_dry_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="show the plan; use no network and change nothing")
+
+
+def add_no_launch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-launch", action="store_true", help="skip the checks that need a GPU")
+
+
+def path_to_change(options: argparse.Namespace) -> Path:
+    """As `settled_path`, but a dry run reverses nothing."""
+    return chosen_path(options.env, os.environ) if options.dry_run else settled_path(options)
 
 
 def settled_path(options: argparse.Namespace) -> Path:
     """The environment's path, after reversing any change to it that was cut short."""
     path = chosen_path(options.env, os.environ)
     if os.path.isdir(path / OWN_FOLDER / "pending"):
-        from gpuenv.apply.history import recover
+        from gpuenv.journal.history import recover
 
         if command := recover(path):
             warn(f"an interrupted `gpuenv {command}` was found and reversed")

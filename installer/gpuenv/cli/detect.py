@@ -1,13 +1,15 @@
 import argparse
 import os
+from collections.abc import Iterator
 
-from gpuenv.catalog.loader import load_recipes
+from gpuenv.catalog.loader import load_gpu_tables
 from gpuenv.cli.common import add_env, add_json, print_json
 from gpuenv.environment.prefix import chosen_path
 from gpuenv.host.detect import detect_host
-from gpuenv.host.facts import Gpu, Host
 from gpuenv.host.profile import profile_of
 from gpuenv.host.system import System
+from gpuenv.model.host import Gpu, Host
+from gpuenv.model.vendors import RUNTIME_TITLES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    host = detect_host(System(), load_recipes(), chosen_path(options.env, os.environ))
+    host = detect_host(System(), load_gpu_tables(), chosen_path(options.env, os.environ))
     if options.json:
         print_json(profile_of(host, os.environ))
     else:
@@ -35,23 +37,24 @@ def _gpu_rows(gpu: Gpu) -> list[tuple[str, str, str]]:
     ]
 
 
+def _driver_rows(host: Host) -> Iterator[tuple[str, str, str]]:
+    if nvidia := host.nvidia_driver:
+        libraries = (
+            nvidia.library_version and f"libraries {nvidia.library_version}" if nvidia.state == "mismatched" else ""
+        )
+        facts = ", ".join(
+            filter(None, [nvidia.version, libraries, nvidia.cuda and f"CUDA {nvidia.cuda}", nvidia.state])
+        )
+        yield "NVIDIA driver", f"{facts}: {nvidia.detail}".removesuffix(": "), nvidia.source
+    if amd := host.amd_driver:
+        yield "AMD driver", f"{amd.state}: {amd.detail}".removesuffix(": "), amd.source
+
+
 def _rows(host: Host) -> list[tuple[str, str, str]]:
     rows = [row for gpu in host.gpus for row in _gpu_rows(gpu)] or [
-        ("GPU", "none from NVIDIA or AMD", "PCI sysfs, NVML, KFD")
+        ("GPU", "none that computes", "PCI sysfs, NVML, KFD")
     ]
-    if nvidia := host.nvidia_driver:
-        facts = [nvidia.version, nvidia.cuda and f"CUDA {nvidia.cuda}", nvidia.state]
-        if nvidia.state == "mismatched" and nvidia.library_version:
-            facts.insert(1, f"libraries {nvidia.library_version}")
-        rows.append(
-            (
-                "NVIDIA driver",
-                ", ".join(filter(None, facts)) + (f": {nvidia.detail}" if nvidia.detail else ""),
-                nvidia.source,
-            )
-        )
-    if amd := host.amd_driver:
-        rows.append(("AMD driver", amd.state + (f": {amd.detail}" if amd.detail else ""), amd.source))
+    rows += _driver_rows(host)
     if wsl := host.wsl:
         lacks = [f"no {name}" for name, present in (("/dev/dxg", wsl.dxg), ("libdxcore", wsl.dxcore)) if not present]
         rows.append(
@@ -67,6 +70,6 @@ def _rows(host: Host) -> list[tuple[str, str, str]]:
     if not host.compilers:
         rows.append(("Compiler", "none", "PATH"))
     for toolkit in host.toolkits:
-        name = " ".join(filter(None, ["CUDA" if toolkit.backend == "cuda" else "ROCm", toolkit.version]))
+        name = " ".join(filter(None, [RUNTIME_TITLES[toolkit.backend], toolkit.version]))
         rows.append(("Toolkit", f"{name} at {toolkit.path} ({toolkit.layout})", toolkit.source))
     return rows

@@ -8,18 +8,16 @@ from pathlib import Path
 from typing import TextIO
 
 from gpuenv.cli.common import add_env, add_json, print_json
-from gpuenv.cli.plans import gather_situation
 from gpuenv.doctor import logs
-from gpuenv.doctor.examination import examine
-from gpuenv.doctor.findings import Finding
-from gpuenv.doctor.patient import Patient
-from gpuenv.environment.prefix import OWN_FOLDER, chosen_path, read_prefix
-from gpuenv.environment.state import read_state, refuse_if_moved
-from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.environment.prefix import chosen_path, read_prefix
+from gpuenv.errors import Refusal
 from gpuenv.host.system import System
-from gpuenv.plan.model import Request
+from gpuenv.model.prefix import OWN_FOLDER
+from gpuenv.model.problem import Problem, has_errors
 from gpuenv.privacy import without_credentials, without_user
 from gpuenv.textfiles import read_user_text
+from gpuenv.wording import counted
+from gpuenv.workflows.gathering import diagnose
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,14 +34,8 @@ def run(options: argparse.Namespace) -> int:
     log = None
     if options.error is not None:
         log = read_user_text(Path("/dev/stdin" if options.error == "-" else options.error), logs.LIMIT_MB)
-    try:
-        refuse_if_moved(prefix, read_state(prefix))
-        usable_state = True
-    except GpuenvError:
-        usable_state = False  # A check reports why.
-    patient = Patient(gather_situation(path, Request(), ignore_state=not usable_state), System())
-    findings = examine(patient)
-    explanation = None if log is None else logs.explain(log, findings, patient.recipes)
+    inspection, findings = diagnose(path, System())
+    explanation = None if log is None else logs.explain(log, findings, inspection.recipes)
     explaining = explanation.findings if explanation else ()
     findings.sort(key=lambda finding: finding not in explaining)
     if options.json:
@@ -53,8 +45,8 @@ def run(options: argparse.Namespace) -> int:
             if explanation
             else {}
         )
-        torch = patient.torch.version if patient.torch else None
-        facts = {"backend": patient.backend, "archs": patient.targets, "torch": torch, "python": prefix.python}
+        build = inspection.installed.version if inspection.installed else None
+        facts = {"backend": inspection.backend, "archs": inspection.targets, "torch": build, "python": prefix.python}
         print_json({"ok": not has_errors(findings), **facts, "findings": listed, **about_log})
     else:
         if explanation:
@@ -65,16 +57,9 @@ def run(options: argparse.Namespace) -> int:
     return int(has_errors(findings))
 
 
-def has_errors(findings: Sequence[Finding]) -> bool:
-    return any(finding.severity == "error" for finding in findings)
-
-
-def tally(findings: Sequence[Finding]) -> str:
+def tally(findings: Sequence[Problem]) -> str:
     counts = {severity: sum(finding.severity == severity for finding in findings) for severity in ("error", "warning")}
-    return (
-        " and ".join(f"{n} {severity}{'s' * (n != 1)}" for severity, n in counts.items() if n)
-        or "No errors or warnings"
-    )
+    return " and ".join(counted(n, severity) for severity, n in counts.items() if n) or "No errors or warnings"
 
 
 def _private(text: str) -> str:
@@ -85,7 +70,7 @@ def _private(text: str) -> str:
     return text
 
 
-def finding_json(finding: Finding) -> dict[str, object]:
+def finding_json(finding: Problem) -> dict[str, object]:
     return {
         "id": finding.id,
         "severity": finding.severity,
@@ -96,7 +81,7 @@ def finding_json(finding: Finding) -> dict[str, object]:
     }
 
 
-def print_findings(findings: Sequence[Finding], stream: TextIO) -> None:
+def print_findings(findings: Sequence[Problem], stream: TextIO) -> None:
     for finding in findings:
         body = "\n".join([*(f"- {line}" for line in finding.evidence), finding.remedy])
         print(

@@ -1,94 +1,101 @@
-"""A plan as text and as JSON, and the facts that planning starts from."""
+"""A plan as text and as JSON."""
 
 import os
 import shlex
-from pathlib import Path
+import sys
+from collections.abc import Sequence
 from typing import TextIO
 
-from gpuenv.catalog.loader import load_recipes
-from gpuenv.environment.facts import read_environment
-from gpuenv.environment.interpreters import running_interpreter
-from gpuenv.environment.pip_config import pip_file_settings
+from gpuenv.cli.common import print_json, warn
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.state import refuse_if_moved
-from gpuenv.host.detect import detect_host
-from gpuenv.host.system import System
-from gpuenv.plan.model import Plan, Request, Situation
+from gpuenv.plan.model import Plan
 from gpuenv.privacy import without_credentials
 
 
-def gather_situation(path: Path, request: Request, *, ignore_state: bool = False) -> Situation:
-    recipes, environment = load_recipes(), read_environment(path, ignore_state=ignore_state)
-    if environment.prefix.kind == "venv":  # conda's own cloning rewrites its scripts.
-        refuse_if_moved(environment.prefix, environment.state)
-    toolchain = environment.state.toolchain if environment.state else None
-    host = detect_host(System(), recipes, path, toolchain.base if toolchain and toolchain.kind == "system" else None)
-    constraints = tuple(pip_file_settings(path, os.environ).get("constraint", "").split())
-    return Situation(request, host, environment, recipes, dict(os.environ), running_interpreter(), constraints)
-
-
 def plan_json(plan: Plan) -> dict[str, object]:
-    toolchain, notes = plan.toolchain, plan.notes
+    """docs/commands.md lists the keys."""
+    state, packages, notes = plan.state, plan.packages, plan.notes
+    toolchain = state.toolchain
     return {
         "env": str(plan.prefix.path),
         "kind": plan.prefix.kind,
         "python": plan.prefix.python,
-        "backend": plan.backend,
-        "archs": plan.archs,
-        "compile_archs": plan.compile_archs,
-        "torch": plan.torch,
-        "index": plan.packages.index and without_credentials(plan.packages.index),
-        "requirements": plan.packages.requirements,
-        "replace": plan.packages.replace,
-        "constraints": plan.packages.constraints,
-        "conda_packages": _conda_specs(plan),
+        "backend": state.backend,
+        "archs": state.archs,
+        "compile_archs": state.compile_archs,
+        "torch": state.build,
+        "index": packages.index and without_credentials(packages.index),
+        "requirements": [*packages.requirements, *map(without_credentials, packages.wanted)],
+        "replace": packages.replace,
+        "constraints": packages.constraints,
+        "conda_packages": plan.conda_specs,
+        "bundles": plan.bundles,
         "toolchain": toolchain and {"kind": toolchain.kind, "version": toolchain.version, "path": toolchain.base},
-        "variables": plan.activation.pinned(),
-        "cleared": plan.activation.clears,
-        "dropped": plan.activation.drops,
+        "variables": state.activation.pinned(),
+        "cleared": state.activation.clears,
+        "dropped": state.activation.drops,
+        "remembered": plan.remembered.as_flags(),
         "reasons": [*notes.reasons, *(f"passed over {text}" for text in notes.passed_over)],
         "warnings": notes.warnings,
     }
 
 
-def _conda_specs(plan: Plan) -> tuple[str, ...]:
-    toolchain = plan.toolchain if plan.pins else None
-    compiler = toolchain.host_cxx.conda_specs if toolchain and toolchain.host_cxx else ()
-    return (*plan.packages.conda, *(toolchain.conda_specs if toolchain else ()), *compiler)
-
-
 def print_plan(plan: Plan, stream: TextIO, in_full: bool) -> None:
-    packages, prefix = plan.packages, plan.prefix
+    """The choices; `in_full`, also what they lead to. Warnings go to standard error."""
+    prefix = plan.prefix
     kind = "conda environment" if prefix.kind == "conda" else "venv"
     lines = [
         f"Plan for the {'' if read_prefix(prefix.path).kind else 'new '}{kind} {prefix.path} (Python {prefix.python})"
     ]
-    lines += [f"  {reason}" for reason in plan.notes.reasons]
-    if in_full:
-        sections = {
-            "Passed over": plan.notes.passed_over,
-            f"From {without_credentials(packages.index or '')}": packages.vendor,
-            ("From the pack" if plan.pack else "From PyPI"): packages.pypi,
-            "From conda-forge": _conda_specs(plan),
-            "Removed first": packages.replace,
-            "Constraints": packages.constraints,
-        }
-        pinned = {
-            "Variables": [
-                f"{name}{' gains ' if name in plan.activation.prepends else '='}{value}"
-                for name, value in plan.activation.pinned().items()
-            ],
-            "Cleared at activation": [name for name in plan.activation.clears if name in plan.activation.stale],
-            "Dropped at activation": [
-                f"{name}: {entry}" for name, entries in plan.activation.drops.items() for entry in entries
-            ],
-        }
-        for title, items in (sections | pinned if plan.pins else sections).items():
-            lines += [title, *(f"  {item}" for item in items)] if items else []
-    print("\n".join(lines), file=stream, flush=True)
+    if remembered := plan.remembered.as_flags():
+        lines.append(f"  remembered: {' '.join(remembered)}")
+    lines += (f"  {reason}" for reason in plan.notes.reasons)
+    for title, items in _sections(plan).items():
+        if items and in_full:
+            lines += [title, *(f"  {item}" for item in items)]
+    print(without_credentials("\n".join(lines)), file=stream, flush=True)
+
+
+def _sections(plan: Plan) -> dict[str, Sequence[str]]:
+    packages, activation = plan.packages, plan.state.activation
+    sections: dict[str, Sequence[str]] = {
+        "Passed over": plan.notes.passed_over,
+        f"From {packages.index}": packages.vendor,
+        "From the pack" if plan.pack else "From PyPI": (
+            *packages.pypi,
+            *packages.wanted,
+            *(f"-r {f}" for f in packages.files),
+        ),
+        "From conda-forge": plan.conda_specs,
+        "Bundles": plan.bundles,
+        "Removed first": packages.replace,
+        "Constraints": packages.constraints,
+    }
+    if not plan.pins:
+        return sections
+    return sections | {
+        "Variables": [
+            f"{n}{' gains ' if n in activation.prepends else '='}{v}" for n, v in activation.pinned().items()
+        ],
+        "Cleared at activation": [name for name in activation.clears if name in activation.stale],
+        "Dropped at activation": [
+            f"{name}: {entry}" for name, entries in activation.drops.items() for entry in entries
+        ],
+    }
+
+
+def show_dry_run(plan: Plan, as_json: bool) -> int:
+    """All that a dry run prints."""
+    if as_json:
+        print_json(plan_json(plan))
+    else:
+        print_plan(plan, sys.stdout, in_full=True)
+    warn(*plan.notes.warnings)
+    return 0
 
 
 def activation_command(plan: Plan) -> str:
+    """For the user's shell."""
     path = plan.prefix.path
     if plan.prefix.kind == "conda":
         return f"conda activate {shlex.quote(str(path))}"

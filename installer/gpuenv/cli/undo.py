@@ -1,10 +1,10 @@
 import argparse
 import os
 
-from gpuenv.apply.history import undo_last
 from gpuenv.cli.common import add_env
 from gpuenv.environment.prefix import chosen_path
 from gpuenv.errors import GpuenvError
+from gpuenv.journal.history import undo_last
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,18 +1,18 @@
 import argparse
 import dataclasses
-import os
 import textwrap
 from collections.abc import Sequence
 
-from gpuenv.catalog.loader import load_recipes
 from gpuenv.cli.common import add_env, add_json, print_json, settled_path
 from gpuenv.cli.reporting import showing_progress
+from gpuenv.doctor.examination import inspect
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import require_state
-from gpuenv.host.detect import detect_host
 from gpuenv.host.system import System
-from gpuenv.verify.model import LaunchMode, Stage
+from gpuenv.model.request import Request
+from gpuenv.verify.model import LaunchMode, StageResult, all_passed
 from gpuenv.verify.stages import verify
+from gpuenv.workflows.gathering import gather
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,26 +24,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    prefix, recipes = read_prefix(settled_path(options)), load_recipes()
-    state = require_state(prefix)
-    mode: LaunchMode = "never" if options.no_launch else "required" if options.require_gpu else "auto"
+    path, system = settled_path(options), System()
+    state = require_state(read_prefix(path))
+    mode: LaunchMode = "required" if options.require_gpu else "auto"
+    inspection = inspect(gather(path, Request(), system), system)
     with showing_progress() as progress:
-        stages = verify(prefix, state, detect_host(System(), recipes), recipes, os.environ, mode, progress)
+        stages = verify(inspection, state, "never" if options.no_launch else mode, progress)
     if options.json:
         print_json(stages_json(stages))
     else:
         print_stages(stages)
-    return 0 if passed(stages) else 1
+    return 0 if all_passed(stages) else 1
 
 
-def passed(stages: Sequence[Stage]) -> bool:
-    return all(stage.status != "failed" for stage in stages)
+def stages_json(stages: Sequence[StageResult]) -> dict[str, object]:
+    return {"ok": all_passed(stages), "stages": [dataclasses.asdict(stage) for stage in stages]}
 
 
-def stages_json(stages: Sequence[Stage]) -> dict[str, object]:
-    return {"ok": passed(stages), "stages": [dataclasses.asdict(stage) for stage in stages]}
-
-
-def print_stages(stages: Sequence[Stage]) -> None:
+def print_stages(stages: Sequence[StageResult]) -> None:
     for stage in stages:
         print(f"  {stage.name:<8} {stage.status:<8} {textwrap.indent(stage.detail, ' ' * 20).lstrip()}")

@@ -1,45 +1,66 @@
 """Run every check, and put the findings in order."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from gpuenv.doctor import (
-    companions,
-    compilers,
-    drivers,
-    libraries,
-    own_files,
-    packages,
-    torch_build,
-    variables,
-    visibility,
-    wsl,
-)
-from gpuenv.doctor.findings import IDS, Finding
-from gpuenv.doctor.patient import Patient
+from gpuenv.backends import GPU_BACKENDS, backend_named
+from gpuenv.doctor import builds, compilers, libraries, machine, own_files, packages, variables
+from gpuenv.errors import Refusal
+from gpuenv.facts.inspection import Check, Inspection
+from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK, known_as
+from gpuenv.host.system import System
+from gpuenv.model.problem import IDS, Problem, Repair
+from gpuenv.model.vendors import CPU
+from gpuenv.plan.repairs import make_repair_plan
 
-Check = Callable[[Patient], Iterable[Finding]]
-_FAMILIES = (own_files, wsl, drivers, torch_build, packages, companions, libraries, visibility, variables, compilers)
-CHECKS: list[Check] = [check for family in _FAMILIES for check in family.CHECKS]
+CHECKS: list[Check] = [
+    *own_files.CHECKS,
+    *machine.CHECKS,
+    *builds.CHECKS,
+    *FRAMEWORK.checks,
+    *packages.CHECKS,
+    *libraries.CHECKS,
+    *variables.CHECKS,
+    *compilers.CHECKS,
+    *(check for backend in GPU_BACKENDS for check in backend.checks_anywhere),
+]
 
 
-def examine(patient: Patient) -> list[Finding]:
-    findings = []
-    for check in CHECKS:
+def inspect(situation: Situation, system: System) -> Inspection:
+    """What the checks work from."""
+    return Inspection(situation, system, known_as(situation.installed, situation.host.machine, situation.recipes))
+
+
+def examine(inspection: Inspection) -> list[Problem]:
+    """Causes before their symptoms. A check that fails is reported, and stops no other."""
+    found = []
+    for check in (*CHECKS, *backend_named(inspection.backend or CPU).checks):
         try:
-            for finding in check(patient):
-                findings.append(_with_honest_remedy(finding, patient))
+            for problem in check(inspection):
+                found.append(_with_honest_remedy(problem, inspection))
         except Exception as error:
             evidence = (f"{type(error).__name__}: {error}",)
             summary = f"the check {check.__name__} failed, so what it looks for is unknown"
-            findings.append(
-                Finding("check-failed", "warning", summary, evidence, "Report it, with `gpuenv doctor --json`.")
+            found.append(
+                Problem("check-failed", "warning", summary, evidence, "Report it, with `gpuenv doctor --json`.")
             )
-    return sorted(findings, key=lambda finding: (finding.severity == "info", IDS.index(finding.id)))
+    return sorted(found, key=lambda problem: (problem.severity == "info", IDS.index(problem.id)))
 
 
-def _with_honest_remedy(finding: Finding, patient: Patient) -> Finding:
-    """A finding counts as fixable only if there is a plan for it."""
-    if finding.repair and (obstacle := patient.obstacle_to(finding.repair)):
-        return replace(finding, repair=None, remedy=f"`gpuenv fix` cannot cure this: {obstacle}")
-    return finding
+def _with_honest_remedy(problem: Problem, inspection: Inspection) -> Problem:
+    """A problem counts as fixable only if there is a plan for it."""
+    if problem.repair and (obstacle := _obstacle_to(problem.repair, inspection)):
+        return replace(problem, repair=None, remedy=f"`gpuenv fix` cannot cure this: {obstacle}")
+    return problem
+
+
+def _obstacle_to(repair: Repair, inspection: Inspection) -> str | None:
+    if not inspection.prefix.python:
+        return "there is no environment to repair; `gpuenv install` makes one"
+    if (repair.toolchain or repair.build) and not inspection.targets and inspection.backend != CPU:
+        return "there is no GPU here to choose for; run `gpuenv install --arch TARGET`"
+    try:
+        plan = make_repair_plan(inspection.situation, inspection.backend or CPU, repair)
+    except Refusal as refusal:
+        return " ".join(f"{refusal.message}. {refusal.hint}".split())
+    return "gpuenv has no compiler to offer for this build" if repair.toolchain and not plan.state.toolchain else None

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.doctor.findings import Finding
+from gpuenv.model.problem import Problem
 
 LIMIT_MB = 16
 
@@ -13,7 +13,7 @@ LIMIT_MB = 16
 class Explanation:
     messages: tuple[str, ...]
     """The known messages that the log holds."""
-    findings: tuple[Finding, ...]
+    findings: tuple[Problem, ...]
     note: str
 
 
@@ -23,7 +23,7 @@ def _squeezed(text: str) -> str:
     return "".join(text.split()).translate(str.maketrans("`\u2018\u2019", "'''"))
 
 
-def explain(log: str, findings: list[Finding], recipes: Recipes) -> Explanation:
+def explain(log: str, findings: list[Problem], recipes: Recipes) -> Explanation:
     text = _squeezed(log)
     hits = {name: [m for m in symptom.messages if _squeezed(m) in text] for name, symptom in recipes.symptom.items()}
     kinds = [name for name, messages in hits.items() if messages]

@@ -2,113 +2,97 @@
 
 from collections.abc import Iterator
 
-from gpuenv import archs
 from gpuenv.activation.files import activation_files
-from gpuenv.activation.model import ACTIVE
-from gpuenv.doctor.findings import BY_FIX, Finding
-from gpuenv.doctor.patient import Patient
 from gpuenv.environment.bundles import read_bundles
 from gpuenv.environment.state import read_state, refuse_if_moved
 from gpuenv.errors import GpuenvError
-from gpuenv.plan.model import Repair
-from gpuenv.versions import numbers
+from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.reports import PIN
+from gpuenv.journal import history
+from gpuenv.model.activation import ACTIVE
+from gpuenv.model.problem import BY_FIX, Problem
+from gpuenv.rules.code import gpus_without_code
 
 
-def records(patient: Patient) -> Iterator[Finding]:
-    pending = patient.prefix.own / "pending"
-    if pending.is_dir():
-        summary = "a change by gpuenv is running or was interrupted"
-        yield Finding(
-            "change-interrupted", "error", summary, (f"{pending} exists",), "Wait for it, or run `gpuenv undo`."
+def records(inspection: Inspection) -> Iterator[Problem]:
+    """An unfinished change, and a state that cannot be used."""
+    prefix = inspection.prefix
+    if history.is_pending(prefix.path):
+        summary, evidence = (
+            "a change by gpuenv is running or was interrupted",
+            (f"{prefix.path / history.PENDING} exists",),
         )
+        yield Problem("change-interrupted", "error", summary, evidence, "Wait for it, or run `gpuenv undo`.")
     try:
-        state = read_state(patient.prefix)
-        refuse_if_moved(patient.prefix, state if patient.prefix.kind == "venv" else None)
+        state = read_state(prefix)
+        refuse_if_moved(prefix, state if prefix.kind == "venv" else None)
     except GpuenvError as error:
-        yield Finding(
-            "state-unreadable",
-            "error",
-            "gpuenv's record of this environment cannot be used",
-            (error.message,),
-            error.hint,
+        summary = "gpuenv's record of this environment cannot be used"
+        yield Problem("state-unreadable", "error", summary, (error.message,), error.hint)
+
+
+def hardware_change(inspection: Inspection) -> Iterator[Problem]:
+    """GPUs that were detected, and are others now."""
+    state = inspection.state
+    if state and state.detected and not set(inspection.targets) <= set(state.archs):
+        evidence = (
+            f"it was set up for {', '.join(state.archs)}",
+            *(f"this machine has {gpu}" for gpu in inspection.gpus),
         )
-
-
-def hardware_change(patient: Patient) -> Iterator[Finding]:
-    state = patient.state
-    if state and state.detected and patient.targets and not set(patient.targets) <= set(state.archs):
-        evidence = (f"it was set up for {', '.join(state.archs)}", *(f"this machine has {gpu}" for gpu in patient.gpus))
         remedy = f"{BY_FIX} to pin the new targets."
-        yield Finding(
-            "gpu-changed", "error", "the GPUs have changed since the install", evidence, remedy, Repair(pins=True)
-        )
+        yield Problem("gpu-changed", "error", "the GPUs have changed since the install", evidence, remedy, PIN)
 
 
-def other_machine(patient: Patient) -> Iterator[Finding]:
-    """Differences that may be meant. Where they break something, other checks say so."""
-    state, driver = patient.state, patient.host.nvidia_driver
-    if not state:
+def other_machine(inspection: Inspection) -> Iterator[Problem]:
+    """Targets that were named, none of which this machine has."""
+    state = inspection.state
+    if not state or not state.archs or state.detected:
         return
-    if state.driver and driver and driver.version and numbers(driver.version)[:1] != numbers(state.driver)[:1]:
-        evidence = (f"it was {state.driver} at install, and is {driver.version}",)
-        remedy = (
-            "`gpuenv fix` follows it where the build no longer fits; `gpuenv install` takes the newest build that does."
-        )
-        yield Finding("driver-changed", "info", "the NVIDIA driver has changed since the install", evidence, remedy)
-    cards = [gpu for gpu in patient.host.gpus if gpu.usable and (not gpu.integrated or gpu in patient.gpus)]
-    served = [gpu for gpu in cards if not gpu.arch or any(archs.runs_on(code, gpu.arch) for code in state.archs)]
-    if state.archs and not state.detected and cards and not served:
+    cards = [gpu for gpu in inspection.host.gpus if gpu.usable and (not gpu.integrated or gpu in inspection.gpus)]
+    if cards and all(gpu.arch and gpus_without_code(state.archs, [gpu.arch]) for gpu in cards):
         evidence = (f"its targets were named: {', '.join(state.archs)}; this machine has {cards[0]}",)
-        remedy = "That is as it should be on a login node. To run here, run `gpuenv install` without --arch."
-        yield Finding(
+        remedy = "That is as it should be on a login node. To run here, run `gpuenv install --reset`."
+        yield Problem(
             "gpu-changed", "warning", "the environment is for other GPUs than this machine's", evidence, remedy
         )
 
 
-def activation(patient: Patient) -> Iterator[Finding]:
-    if not patient.state:
+def activation_scripts(inspection: Inspection) -> Iterator[Problem]:
+    """Another release of gpuenv may word its own files differently, so only their presence counts."""
+    if not inspection.state:
         return
-    pinned, environ = patient.state.activation, patient.situation.environ
-    # Another release of gpuenv may word its own files differently, so only their presence counts.
-    lost = [
-        f"{path} is missing or no longer loads gpuenv's variables"
-        for path in activation_files(pinned, patient.prefix)
-        if not path.name.endswith("before-gpuenv") and (not path.exists() or b"gpuenv" not in path.read_bytes().lower())
-        if path.suffix != ".pth"
+    scripts = [
+        p
+        for p in activation_files(inspection.state.activation, inspection.prefix)
+        if p.suffix not in (".pth", ".before-gpuenv")
     ]
-    if lost:
-        yield Finding(
-            "activation-damaged",
-            "warning",
-            "activation no longer sets gpuenv's variables",
-            tuple(lost),
-            f"{BY_FIX}.",
-            Repair(pins=True),
+    if lost := [path for path in scripts if not path.exists() or b"gpuenv" not in path.read_bytes().lower()]:
+        evidence = tuple(f"{path} is missing or no longer loads gpuenv's variables" for path in lost)
+        yield Problem(
+            "activation-damaged", "warning", "activation no longer sets gpuenv's variables", evidence, f"{BY_FIX}.", PIN
         )
-    still = [
-        f"{entry} is on {name}"
-        for name, entries in pinned.drops.items()
-        for entry in entries
-        if entry in environ.get(name, "").split(":")
-    ]
-    if still and environ.get(ACTIVE) != pinned.prefix:
+
+
+def pending_drops(inspection: Inspection) -> Iterator[Problem]:
+    """Library path entries that this shell still has."""
+    environ = inspection.situation.environ
+    if not inspection.state or environ.get(ACTIVE) == inspection.state.activation.prefix:
+        return
+    drops = inspection.state.activation.drops.items()
+    if still := tuple(
+        f"{e} is on {name}" for name, entries in drops for e in entries if e in environ.get(name, "").split(":")
+    ):
         summary = "only activation can take the shadowing libraries off the library path"
-        yield Finding(
-            "activation-needed", "info", summary, tuple(still), "Activate the environment, or use `gpuenv run`."
-        )
+        yield Problem("activation-needed", "info", summary, still, "Activate the environment, or use `gpuenv run`.")
 
 
-def bundles(patient: Patient) -> Iterator[Finding]:
-    for name, bundle in read_bundles(patient.prefix).items():
-        if patient.state and not bundle.covers(patient.state.compile_archs):
+def bundles(inspection: Inspection) -> Iterator[Problem]:
+    """A bundle that predates a change of targets."""
+    for name, bundle in read_bundles(inspection.prefix).items():
+        if inspection.state and not bundle.covers(inspection.state.compile_archs):
+            summary = f"{name} has no code for this environment's GPUs"
             evidence = (f"{bundle.asset} covers {', '.join(bundle.targets)}",)
-            yield Finding(
-                "bundle-wrong-gpu",
-                "warning",
-                f"{name} has no code for this environment's GPUs",
-                evidence,
-                f"Run `gpuenv add {name}`.",
-            )
+            yield Problem("bundle-wrong-gpu", "warning", summary, evidence, f"Run `gpuenv add {name}`.")
 
 
-CHECKS = (records, hardware_change, other_machine, activation, bundles)
+CHECKS = (records, hardware_change, other_machine, activation_scripts, pending_drops, bundles)

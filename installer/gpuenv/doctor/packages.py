@@ -1,163 +1,172 @@
-"""Faults among the installed distributions: placeholders, overlaps, and torch's own GPU wheels."""
+"""Faults among the installed distributions: overlaps, the framework's own GPU wheels, and code for other GPUs."""
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 
-from gpuenv.doctor.extensions import libraries_of
-from gpuenv.doctor.findings import BY_FIX, Finding
-from gpuenv.doctor.libraries import not_found
-from gpuenv.doctor.patient import Patient, versions_of
-from gpuenv.environment.distributions import Distribution, follow, matches, normalise
-from gpuenv.plan.model import Repair
+from gpuenv.backends import backend_named
+from gpuenv.catalog.recipes import VENDOR_WHEELS
+from gpuenv.doctor.loader import entry_points, library_folders, trace
+from gpuenv.environment.distributions import Distribution, follow, matches, name_of, normalise
+from gpuenv.facts.extensions import Extension, libraries_of
+from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.reports import rebuild_command, versions_of
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model import archs
+from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
+from gpuenv.model.vendors import BACKEND_OF, CPU
+from gpuenv.rules.code import PTX, gpus_without_code
 
-
-def _placeholders(patient: Patient) -> list[Distribution]:
-    versions = SpecifierSet(patient.recipes.quirk["placeholder"].versions)
-    return [dist for dist in patient.named("rocm-wheels") if versions.contains(dist.version, prereleases=True)]
-
-
-def placeholders(patient: Patient) -> Iterator[Finding]:
-    if fakes := _placeholders(patient):
-        rocm, torch = patient.backend == "rocm" and bool(patient.targets), patient.torch
-        needs_them = rocm and bool(torch and torch.hip and "Requires-Dist: rocm" in patient.installed["torch"].header)
-        repair = Repair(torch=needs_them, toolchain=rocm and not torch, replace=tuple(dist.name for dist in fakes))
-        remedy = f"{BY_FIX} to {'install the real one' if repair.torch or repair.toolchain else 'remove it'}."
-        summary = "an empty placeholder from PyPI stands in for AMD's package"
-        yield Finding(
-            "placeholder-package",
-            "error" if patient.backend == "rocm" else "warning",
-            summary,
-            versions_of(fakes),
-            remedy,
-            repair,
-        )
+_NAME = FRAMEWORK.name
 
 
-def reinstalling(patient: Patient, requirement: Requirement) -> Repair | None:
-    """From where the installed torch came, if it is one of the vendor's own packages."""
-    name, text = normalise(requirement.name), str(requirement).partition(";")[0]
-    vendors = (
-        "+" in text or matches(name, patient.recipes.package_set["rocm-wheels"].names) or name.endswith("triton-rocm")
-    )
-    if not vendors:
+def _reinstalling(inspection: Inspection, requirement: Requirement | str) -> Repair | None:
+    """From where the installed framework came, if it is one of the vendor's own packages."""
+    text = str(requirement).partition(";")[0]
+    if "+" not in text and not matches(name_of(text), inspection.recipes.names(VENDOR_WHEELS)):
         return Repair(pypi=(text,))
-    return Repair(vendor=(text,)) if patient.known_build else None
+    return Repair(vendor=(text,)) if inspection.known_build else None
 
 
-@functools.cache
-def _torch_needs(patient: Patient) -> tuple[set[str], list[Requirement]]:
-    return follow(
-        [Requirement("torch")] if "torch" in patient.installed else [], patient.installed, patient.prefix.python or ""
-    )
+def _in_place_of(inspection: Inspection, dist: Distribution, replaced: tuple[str, ...]) -> Repair | None:
+    again = _reinstalling(inspection, f"{dist.name}=={dist.version}")
+    return again and again | Repair(replace=replaced)
 
 
-def overlaps(patient: Patient) -> Iterator[Finding]:
-    watched = {dist.name: dist for dist in (*patient.named("gpu-stack"), *patient.named("variants"))}
-    watched |= {name: dist for name, dist in patient.installed.items() if name.startswith("torch")}
+@functools.lru_cache(maxsize=1)
+def _framework_needs(inspection: Inspection) -> tuple[set[str], list[Requirement]]:
+    roots = [Requirement(_NAME)] if _NAME in inspection.distributions else []
+    return follow(roots, inspection.distributions, inspection.prefix.python or "")
+
+
+def overlaps(inspection: Inspection) -> Iterator[Problem]:
+    """GPU packages that own the same files."""
+    watched = {dist.name: dist for dist in (*inspection.named("gpu-stack"), *inspection.named("variants"))}
+    watched |= {name: dist for name, dist in inspection.distributions.items() if name.startswith(_NAME)}
+    for pair, paths in _clashes(watched.values()).items():
+        both = [watched[name] for name in pair]
+        keep = _one_to_keep(inspection, both)
+        repair = _in_place_of(inspection, keep, pair) if keep else None
+        remedy = f"Run `pip uninstall {' '.join(pair)}`, then install the one that you need."
+        if keep and repair:
+            remedy = f"{BY_FIX} to remove both and reinstall {keep.name}."
+        more = f" and {len(paths) - 1} more files" if paths[1:] else ""
+        summary, evidence = f"{pair[0]} and {pair[1]} overwrite each other's files", f"both list {paths[0]}{more}"
+        yield Problem("packages-overlap", "error", summary, (*versions_of(both), evidence), remedy, repair, pair)
+
+
+def _clashes(distributions: Iterable[Distribution]) -> dict[tuple[str, str], list[str]]:
     first_seen: dict[str, tuple[str, str]] = {}
     clashes: dict[tuple[str, str], list[str]] = {}
-    for name, dist in watched.items():
+    for dist in distributions:
         for line in dist.record:
             path, _, fingerprint = line.partition(",")
-            # Namespace packages share their __init__.py by design.
-            if (
-                "/" in path
-                and "__pycache__" not in path
-                and not (path.endswith("/__init__.py") and path.startswith("nvidia/"))
-            ):
-                owner, theirs = first_seen.setdefault(path, (name, fingerprint))
-                if (
-                    owner != name
-                    and (theirs != fingerprint or fingerprint == ",")
-                    and not path.startswith(("tests/", "test/", "docs/"))
-                ):
-                    clashes.setdefault((owner, name), []).append(path)
-    needed = _torch_needs(patient)[0] if clashes else set()
-    for pair, paths in clashes.items():
-        both = [watched[name] for name in pair]
-        keep = _rightful(patient, both, needed)
-        again = reinstalling(patient, Requirement(f"{keep.name}=={keep.version}")) if keep else None
-        remedy = (
-            f"{BY_FIX} to remove both and reinstall {keep.name}."
-            if keep and again
-            else f"Run `pip uninstall {' '.join(pair)}`, then install the one that you need."
-        )
-        evidence = (
-            *versions_of(both),
-            f"both list {paths[0]}" + (f" and {len(paths) - 1} more files" if paths[1:] else ""),
-        )
-        summary = f"{pair[0]} and {pair[1]} overwrite each other's files"
-        yield Finding("packages-overlap", "error", summary, evidence, remedy, again and again | Repair(replace=pair))
+            owner, theirs = first_seen.setdefault(path, (dist.name, fingerprint))
+            if owner != dist.name and (theirs != fingerprint or fingerprint == ",") and not _may_be_shared(path):
+                clashes.setdefault((owner, dist.name), []).append(path)
+    return clashes
 
 
-def _rightful(patient: Patient, pair: list[Distribution], needed: set[str]) -> Distribution | None:
-    """The one that torch needs, else the backend's own variant, else the one that is not another backend's."""
-    sets = patient.recipes.package_set
-    own = sets[f"{patient.backend}-variants"].names if patient.backend in ("cuda", "rocm") else ()
-    marked = (*sets["cuda-variants"].names, *sets["rocm-variants"].names)
+def _may_be_shared(path: str) -> bool:
+    if "/" not in path or "__pycache__" in path or path.startswith(("tests/", "test/", "docs/")):
+        return True
+    return path.startswith("nvidia/") and path.endswith("/__init__.py")  # Namespace packages share it by design.
+
+
+def _one_to_keep(inspection: Inspection, pair: list[Distribution]) -> Distribution | None:
+    """The one that the framework needs, else the backend's own variant, else the one that is no other backend's."""
+    sets = inspection.recipes.package_set
+    marks = {name: sets[f"{name}-variants"].names for name in BACKEND_OF.values() if f"{name}-variants" in sets}
     for candidates in (
-        [dist for dist in pair if dist.name in needed],
-        [dist for dist in pair if matches(dist.name, own)],
-        [dist for dist in pair if patient.backend and not matches(dist.name, marked)],
+        [dist for dist in pair if dist.name in _framework_needs(inspection)[0]],
+        [dist for dist in pair if matches(dist.name, marks.get(inspection.backend or CPU, ()))],
+        [dist for dist in pair if inspection.backend and not any(matches(dist.name, m) for m in marks.values())],
     ):
         if len(candidates) == 1:
             return candidates[0]
     return None
 
 
-def torch_dependencies(patient: Patient) -> Iterator[Finding]:
-    if not patient.torch or patient.torch.backend != patient.backend or patient.environment.conda_owns_torch:
+def moved_dependencies(inspection: Inspection) -> Iterator[Problem]:
+    """GPU wheels of another version than the framework was built with."""
+    installed = inspection.installed
+    if not installed or installed.backend != inspection.backend or installed.conda_owned:
         return
-    others = {dist.name for dist in patient.named("gpu-stack")} - {dist.name for dist in _placeholders(patient)}
-    wrong = {name: need for need in _torch_needs(patient)[1] if (name := normalise(need.name)) in others}
+    real = {dist.name for dist in inspection.named("gpu-stack") if dist not in inspection.placeholders}
+    wrong = {name: need for need in _framework_needs(inspection)[1] if (name := normalise(need.name)) in real}
     for name, need in wrong.items():
-        repair = reinstalling(patient, need)
+        repair = _reinstalling(inspection, need)
         remedy = f"{BY_FIX} to put it back." if repair else "Run `gpuenv install`."
-        evidence = (
-            *versions_of([patient.installed[name]]),
-            f"torch {patient.torch.version} needs {need.name}{need.specifier}",
-        )
-        yield Finding(
-            "torch-dependency",
-            "warning",
-            f"{name} is not the version that torch was built with",
-            evidence,
-            remedy,
-            repair,
-        )
+        evidence = (*versions_of([inspection.distributions[name]]), f"{installed} needs {need.name}{need.specifier}")
+        summary = f"{name} is not the version that {_NAME} was built with"
+        yield Problem(f"{_NAME}-dependency", "warning", summary, evidence, remedy, repair, (name,))
 
 
-def lost_libraries(patient: Patient) -> Iterator[Finding]:
+def lost_libraries(inspection: Inspection) -> Iterator[Problem]:
     """Uninstalling one of two overlapping wheels takes the other's files along."""
-    site, torch, stack = patient.prefix.site, patient.torch, patient.recipes.package_set["gpu-stack"].names
-    if not site or not torch or patient.environment.conda_owns_torch or patient.backend not in (None, torch.backend):
+    installed, stack = inspection.installed, inspection.recipes.names("gpu-stack")
+    if not installed or installed.conda_owned or inspection.backend not in (None, installed.backend):
         return
-    reached, unmet = _torch_needs(patient)
-    for dist in (patient.installed[name] for name in sorted(reached) if name == "torch" or matches(name, stack)):
+    reached, unmet = _framework_needs(inspection)
+    for dist in (inspection.distributions[name] for name in sorted(reached) if matches(name, (_NAME, *stack))):
         if lost := [file for file in libraries_of(dist) if not file.exists()]:
-            again = reinstalling(patient, Requirement(f"{dist.name}=={dist.version}"))
             yield _damaged(
-                f"{dist.name} has lost files", f"{lost[0]} is missing", again and again | Repair(replace=(dist.name,))
+                f"{dist.name} has lost files", f"{lost[0]} is missing", _in_place_of(inspection, dist, (dist.name,))
             )
-    # A wheel that is not installed matters only if torch's libraries really lack something.
-    absent = [need for need in unmet if matches(name := normalise(need.name), stack) and name not in patient.installed]
-    if absent and (unresolved := not_found(site)):
-        repairs = [reinstalling(patient, need) for need in absent]
+    absent = [
+        need for need in unmet if matches(name := normalise(need.name), stack) and name not in inspection.distributions
+    ]
+    # A wheel that is not installed matters only if the framework's libraries really lack something.
+    if absent and (unresolved := _unresolved(inspection)):
+        repairs = [_reinstalling(inspection, need) for need in absent]
         repair = functools.reduce(operator.or_, filter(None, repairs)) if all(repairs) else None
-        yield _damaged(
-            f"torch needs {absent[0].name}, which is not installed",
-            f"the loader finds no {', '.join(unresolved)}",
-            repair,
-        )
+        summary = f"{_NAME} needs {absent[0].name}, which is not installed"
+        yield _damaged(summary, f"the loader finds no {', '.join(unresolved)}", repair)
 
 
-def _damaged(summary: str, evidence: str, repair: Repair | None) -> Finding:
+def _unresolved(inspection: Inspection) -> list[str]:
+    drivers = {entry.driver for entry in inspection.recipes.libraries.values()}
+    return sorted(trace(entry_points(inspection), library_folders(inspection)).not_found - drivers)
+
+
+def _damaged(summary: str, evidence: str, repair: Repair | None) -> Problem:
     remedy = f"{BY_FIX} to reinstall it." if repair else "Run `gpuenv install`."
-    return Finding("torch-damaged", "error", summary, (evidence,), remedy, repair)
+    return Problem(f"{_NAME}-damaged", "error", summary, (evidence,), remedy, repair, (_NAME,))
 
 
-CHECKS = (placeholders, overlaps, torch_dependencies, lost_libraries)
+def extension_targets(inspection: Inspection) -> Iterator[Problem]:
+    """Packages whose libraries hold code for other GPUs only."""
+    if not inspection.backend or not inspection.targets:
+        return
+    presented = backend_named(inspection.backend).presented_as(inspection.variables, inspection.targets)
+    for name, extension in inspection.extensions.items():
+        built, dist = extension.targets, extension.dist
+        # The framework's companions come with it, and leave with a build that does not fit.
+        if not built or name in FRAMEWORK.family or presented in built:
+            continue
+        same_vendor = any(archs.backend_of(code.replace(PTX, "sm_")) == inspection.backend for code in built)
+        lacking = gpus_without_code(built, inspection.targets)
+        if lacking and (same_vendor or extension.linking(FRAMEWORK.library_names)):
+            summary = f"{name} {dist.version} has no code for {', '.join(lacking)}"
+            evidence = (f"its libraries, such as {extension.libraries[0].path.name}, hold code for {', '.join(built)}",)
+            remedy = (
+                "Pin the targets with `gpuenv install --no-torch`, activate the environment, "
+                f"and {rebuild_command(dist)}."
+            )
+            yield Problem(
+                "extension-wrong-gpu", _severity(inspection, extension), summary, evidence, remedy, subjects=(name,)
+            )
+
+
+def _severity(inspection: Inspection, extension: Extension) -> Severity:
+    """A published wheel that does not extend the framework may well be used on the CPU alone."""
+    if extension.dist in inspection.named("optional-kernels"):
+        return "info"
+    wheel = extension.dist.info / "WHEEL"
+    published = wheel.exists() and b"manylinux" in wheel.read_bytes()
+    return "warning" if published and not extension.linking(FRAMEWORK.library_names) else "error"
+
+
+CHECKS = (overlaps, moved_dependencies, lost_libraries, extension_targets)

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuenv import archs
-from gpuenv.environment.prefix import Prefix
+from gpuenv.model import archs
+from gpuenv.model.prefix import Prefix
 from gpuenv.records import decode
 
 RECORD_FILE = "bundle.json"

@@ -19,6 +19,11 @@ def normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def name_of(requirement: str) -> str:
+    """The normalised name in a requirement."""
+    return normalise(Requirement(requirement).name)
+
+
 def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
@@ -71,10 +76,13 @@ class Distribution:
 
 
 def read_distributions(site: Path | None) -> dict[str, Distribution]:
+    """Those in one site-packages folder, by normalised name."""
+    if not site or not site.is_dir():
+        return {}
     found = {}
-    for entry in sorted(os.listdir(site)) if site and site.is_dir() else ():
+    for entry in sorted(os.listdir(site)):
         # A leading ~ marks what an interrupted pip left behind.
-        if site and (parts := re.fullmatch(r"([^-~][^-]*)-([^-]+)(?:-.*)?\.(?:dist|egg)-info", entry)):
+        if parts := re.fullmatch(r"([^-~][^-]*)-([^-]+)(?:-.*)?\.(?:dist|egg)-info", entry):
             found[normalise(parts[1])] = Distribution(normalise(parts[1]), parts[2], site / entry)
     return found
 

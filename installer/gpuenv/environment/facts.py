@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuenv.environment.conda_records import CondaPackage, owner_of, read_conda_packages
-from gpuenv.environment.distributions import Distribution, normalise, read_distributions
-from gpuenv.environment.prefix import Prefix, read_prefix
-from gpuenv.environment.state import State, read_state
-from gpuenv.environment.torch_build import InstalledTorch, read_torch
-
-TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+from gpuenv.environment.distributions import Distribution, read_distributions
+from gpuenv.environment.prefix import read_prefix
+from gpuenv.environment.state import read_state
+from gpuenv.model.prefix import Prefix
+from gpuenv.model.state import State
+from gpuenv.model.toolchain import Toolchain
 
 
 @dataclass(frozen=True)
@@ -17,27 +17,21 @@ class Environment:
     prefix: Prefix
     distributions: dict[str, Distribution] = field(default_factory=dict)
     conda_packages: dict[str, CondaPackage] = field(default_factory=dict)
-    torch: InstalledTorch | None = None
-    conda_owns_torch: bool = False
-    torch_demands: dict[str, str] = field(default_factory=dict)
-    """The user's packages that limit torch's version, each with its requirement."""
     state: State | None = None
+
+    @property
+    def toolchain(self) -> Toolchain | None:
+        """The one that gpuenv recorded."""
+        return self.state.toolchain if self.state else None
+
+    def conda_owns(self, name: str) -> bool:
+        """conda's record outlives a package that pip replaced, so the installed metadata decides."""
+        dist = self.distributions.get(name)
+        return bool(dist and owner_of(dist.info, self.prefix.path, self.conda_packages))
 
 
 def read_environment(path: Path, *, ignore_state: bool = False) -> Environment:
+    """From its files alone."""
     prefix = read_prefix(path)
-    installed = read_distributions(prefix.site)
     conda = read_conda_packages(path) if prefix.kind == "conda" else {}
-    torch = read_torch(prefix.site, installed)
-    demands = {
-        dist.name: str(requirement.specifier)
-        for dist in installed.values()
-        if dist.name not in TORCH_FAMILY and not dist.name.startswith("amd-torch") and "Dist: torch" in dist.header
-        for requirement in dist.requirements(prefix.python or "")
-        if normalise(requirement.name) == "torch" and requirement.specifier
-    }
-    # conda's record outlives a torch that pip replaced, so the installed metadata decides.
-    owned = torch and "torch" in installed and owner_of(installed["torch"].info, path, conda)
-    return Environment(
-        prefix, installed, conda, torch, bool(owned), demands, None if ignore_state else read_state(prefix)
-    )
+    return Environment(prefix, read_distributions(prefix.site), conda, None if ignore_state else read_state(prefix))

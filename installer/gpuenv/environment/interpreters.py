@@ -5,17 +5,10 @@ import platform
 import re
 import shutil
 import sys
-from dataclasses import dataclass
 
 from gpuenv import processes
 from gpuenv.errors import Refusal
-
-
-@dataclass(frozen=True)
-class Interpreter:
-    version: str
-    executable: str | None = None
-    """None when only a version is known, and an interpreter has still to be found or fetched."""
+from gpuenv.model.prefix import Interpreter
 
 
 def running_interpreter() -> Interpreter:

@@ -5,21 +5,24 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import platformdirs
+
 from gpuenv.errors import Refusal
 from gpuenv.textfiles import read_user_text
 
 
-def config_folders(environ: Mapping[str, str]) -> tuple[list[Path], Path]:
+def config_folders() -> tuple[list[Path], Path]:
     """The system's XDG folders, and the user's."""
-    system = [Path(folder) for folder in (environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":") if folder]
-    return system, Path(environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
+    return [
+        Path(folder) for folder in platformdirs.site_config_dir(multipath=True).split(":")
+    ], platformdirs.user_config_path()
 
 
 def pip_file_settings(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
     chosen = environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return {}
-    system, user = config_folders(environ)
+    system, user = config_folders()
     files = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
     if not (chosen and os.path.exists(chosen)):
         files += [Path(os.path.expanduser("~/.pip/pip.conf")), user / "pip/pip.conf"]

@@ -1,33 +1,12 @@
-"""Which environment a command means, and where things are inside it."""
+"""Which environment a command means, and what kind it is."""
 
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from gpuenv.errors import Refusal
-
-Kind = Literal["venv", "conda"]
-OWN_FOLDER = "etc/gpuenv"
-
-
-@dataclass(frozen=True)
-class Prefix:
-    path: Path
-    kind: Kind | None = None
-    """None when there is no environment here yet."""
-    python: str | None = None
-    site: Path | None = None
-
-    @property
-    def own(self) -> Path:
-        return self.path / OWN_FOLDER
-
-    @property
-    def interpreter(self) -> Path:
-        return self.path / "bin" / "python"
+from gpuenv.model.prefix import Kind, Prefix
 
 
 def chosen_path(flag: str | None, environ: Mapping[str, str]) -> Path:

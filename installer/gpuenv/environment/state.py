@@ -2,35 +2,13 @@
 
 import json
 import os
-from dataclasses import dataclass
 
-from gpuenv.activation.model import Activation
-from gpuenv.archs import Backend
-from gpuenv.environment.prefix import Prefix
 from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.model.prefix import Prefix
+from gpuenv.model.state import State
 from gpuenv.records import SCHEMA, decode
-from gpuenv.toolchain.model import Toolchain
 
 STATE_FILE = "state.json"
-
-
-@dataclass(frozen=True)
-class State:
-    backend: Backend
-    archs: tuple[str, ...]
-    """The GPUs that the environment is for."""
-    compile_archs: tuple[str, ...]
-    """What the compiler is asked for: the same, unless a GPU runs another target's code."""
-    detected: bool
-    """The archs came from the installing machine's own GPUs, not from --arch or --host."""
-    torch: str | None
-    toolchain: Toolchain | None
-    activation: Activation
-    ptx: tuple[str, ...] = ()
-    index_url: str | None = None
-    """The user's replacement for the vendor's index, unless it holds credentials."""
-    driver: str | None = None
-    """The NVIDIA driver that was detected and planned for."""
 
 
 def read_state(prefix: Prefix) -> State | None:

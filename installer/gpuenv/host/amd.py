@@ -2,20 +2,21 @@
 
 import re
 
-from gpuenv import archs
+from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.catalog.identify import arch_from_name, arch_from_pci_id
-from gpuenv.catalog.recipes import Recipes
-from gpuenv.host.facts import AmdDriver, Gpu
-from gpuenv.host.pci import DEVICES, VENDORS, PciGpu
+from gpuenv.host.pci import DEVICES, PciGpu
 from gpuenv.host.system import System
+from gpuenv.model import archs
+from gpuenv.model.host import AmdDriver, Gpu
+from gpuenv.model.vendors import VENDOR_BY_PCI_ID
 
 KFD_NODES = "/sys/class/kfd/kfd/topology/nodes"
 Node = dict[str, int]
 
 
-def detect_amd(system: System, cards: list[PciGpu], recipes: Recipes) -> tuple[list[Gpu], AmdDriver | None]:
+def detect_amd(system: System, cards: list[PciGpu], recipes: GpuTables) -> tuple[list[Gpu], AmdDriver | None]:
     nodes = _kfd_nodes(system)
-    gpu_nodes = [n for n in nodes if VENDORS.get(n.get("vendor_id", 0)) == "amd" and n.get("simd_count")]
+    gpu_nodes = [n for n in nodes if VENDOR_BY_PCI_ID.get(n.get("vendor_id", 0)) == "amd" and n.get("simd_count")]
     # A partitioned Instinct has a node per partition, all in one PCI slot.
     by_slot = {_slot(node): node for node in gpu_nodes}
     gpus = [_describe(system, card, by_slot.pop(card.address.rpartition(".")[0], {}), recipes) for card in cards]
@@ -45,7 +46,7 @@ def _slot(node: Node) -> str:
     return f"{node.get('domain', 0):04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}"
 
 
-def _describe(system: System, card: PciGpu, node: Node, recipes: Recipes) -> Gpu:
+def _describe(system: System, card: PciGpu, node: Node, recipes: GpuTables) -> Gpu:
     folder = f"{DEVICES}/{card.address}"
     product = system.read(f"{folder}/product_name").strip()
     version = node.get("gfx_target_version")
@@ -76,7 +77,7 @@ def _describe(system: System, card: PciGpu, node: Node, recipes: Recipes) -> Gpu
     )
 
 
-def _arch_from_ip_discovery(system: System, folder: str, recipes: Recipes) -> str | None:
+def _arch_from_ip_discovery(system: System, folder: str, recipes: GpuTables) -> str | None:
     for block in system.find(folder, "ip_discovery/die/*/GC/*"):
         version = ".".join(system.read(f"{block}/{part}").strip() for part in ("major", "minor", "revision"))
         return next((name for name, entry in recipes.amd_arch.items() if version in entry.gc), None)

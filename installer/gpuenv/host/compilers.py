@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuenv.host.facts import HostCompiler
 from gpuenv.host.system import System
+from gpuenv.model.host import HostCompiler
 from gpuenv.versions import numbers
 
 _NAME = re.compile(r"(\w+-conda-linux-gnu-)?(g\+\+|clang\+\+)(-?\d+)?")

@@ -1,31 +1,28 @@
 """Gather every fact about this machine."""
 
 import re
-import threading
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
-from gpuenv.catalog.recipes import Recipes
+from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.errors import Refusal
 from gpuenv.host.amd import detect_amd
 from gpuenv.host.compilers import detect_compilers, libstdcxx_version
-from gpuenv.host.facts import Host
 from gpuenv.host.nvidia import detect_nvidia, may_have_nvidia
 from gpuenv.host.nvidia_userland import ask_userland
 from gpuenv.host.pci import pci_gpus
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
 from gpuenv.host.wsl import detect_wsl, windows_gpus
+from gpuenv.model.host import Host
 
-T = TypeVar("T")
 MACHINES = ("x86_64", "aarch64")
 SPOOFS: list[Host] = []
 """The GPUs and drivers that `gpuenv.testing` presents, innermost last."""
 
 
-def detect_host(system: System, recipes: Recipes, prefix: Path | None = None, known: str | None = None) -> Host:
+def detect_host(system: System, recipes: GpuTables, prefix: Path | None = None, known: str | None = None) -> Host:
     """`prefix` is an environment whose toolkits should be listed too, and `known` a toolkit that it uses."""
     name, machine = system.platform()
     if name != "Linux" or machine not in MACHINES:
@@ -45,18 +42,16 @@ def detect_host(system: System, recipes: Recipes, prefix: Path | None = None, kn
         )
     wsl, cards = detect_wsl(system), pci_gpus(system)
     # Whatever can hang runs side by side, so that the deadlines overlap instead of adding up.
-    compilers = _in_background(lambda: detect_compilers(system, inside))
-    userland = _in_background(lambda: ask_userland(system) if wsl or may_have_nvidia(system, cards) else [])
-    toolkits = _in_background(lambda: detect_toolkits(system, inside, known))
-    amd, amd_driver = detect_amd(system, [card for card in cards if card.vendor == "amd"], recipes)
-    adapters, wsl = windows_gpus(system, wsl, recipes) if wsl else ([], None)
-    if any(card.vendor == "nvidia" for card in cards):
-        _ = recipes.nvidia_arch  # Reads the table while the driver is being asked.
-    answers = userland()
+    with ThreadPoolExecutor() as pool:
+        userland = pool.submit(lambda: ask_userland(system) if wsl or may_have_nvidia(system, cards) else [])
+        compilers = pool.submit(detect_compilers, system, inside)
+        toolkits = pool.submit(detect_toolkits, system, inside, known)
+        amd, amd_driver = detect_amd(system, [card for card in cards if card.vendor == "amd"], recipes)
+        adapters, wsl = windows_gpus(system, wsl, recipes) if wsl else ([], None)
     nvidia, nvidia_driver = detect_nvidia(
         system,
         [card for card in cards if card.vendor == "nvidia"],
-        answers,
+        userland.result(),
         [gpu for gpu in adapters if gpu.vendor == "nvidia"],
         recipes,
     )
@@ -66,8 +61,8 @@ def detect_host(system: System, recipes: Recipes, prefix: Path | None = None, kn
         nvidia_driver=nvidia_driver,
         amd_driver=amd_driver,
         wsl=wsl,
-        toolkits=toolkits(),
-        compilers=compilers(),
+        toolkits=toolkits.result(),
+        compilers=compilers.result(),
         machine=machine,
         # What follows the number can name the builder's machine.
         kernel=re.split(r"[^\d.]", system.read("/proc/sys/kernel/osrelease"))[0],
@@ -82,28 +77,6 @@ def detect_host(system: System, recipes: Recipes, prefix: Path | None = None, kn
             "container": container_source,
         },
     )
-
-
-def _in_background(work: Callable[[], T]) -> Callable[[], T]:
-    """Returns a function that waits for the result. concurrent.futures would import logging, at a cost."""
-    results: list[T] = []
-    errors: list[Exception] = []
-
-    def run() -> None:
-        try:
-            results.append(work())
-        except Exception as error:
-            errors.append(error)
-
-    def wait() -> T:
-        thread.join()
-        if errors:
-            raise errors[0]
-        return results[0]
-
-    thread = threading.Thread(target=run)
-    thread.start()
-    return wait
 
 
 def _container(system: System) -> tuple[str | None, str]:

@@ -3,16 +3,17 @@
 import re
 from dataclasses import replace
 
-from gpuenv import archs
+from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.catalog.identify import arch_from_name, arch_from_pci_id
-from gpuenv.catalog.recipes import Recipes
-from gpuenv.host.facts import Gpu, NvidiaDriver
 from gpuenv.host.nvidia_userland import Answer
 from gpuenv.host.pci import PciGpu
 from gpuenv.host.system import System
+from gpuenv.model import archs
+from gpuenv.model.host import Gpu, NvidiaDriver
 from gpuenv.versions import first_dotted
 
 _PROC = "/proc/driver/nvidia"
+_WORST_FIRST = ("hanging", "mismatched", "fine", "broken", "absent")
 
 
 class _Sighting:
@@ -44,7 +45,7 @@ def may_have_nvidia(system: System, cards: list[PciGpu]) -> bool:
 
 
 def detect_nvidia(
-    system: System, cards: list[PciGpu], answers: list[Answer], adapters: list[Gpu], recipes: Recipes
+    system: System, cards: list[PciGpu], answers: list[Answer], adapters: list[Gpu], recipes: GpuTables
 ) -> tuple[list[Gpu], NvidiaDriver | None]:
     """`adapters` are the NVIDIA cards that Windows lists, under WSL."""
     seen: dict[str, _Sighting] = {}
@@ -80,7 +81,7 @@ def _address(text: str) -> str | None:
     return f"{int(found[1], 16):04x}:{found[2]}" if found else None
 
 
-def _describe(sighting: _Sighting, recipes: Recipes) -> Gpu:
+def _describe(sighting: _Sighting, recipes: GpuTables) -> Gpu:
     values, sources = sighting.values, sighting.sources
     arch: str | None = "sm_" + values.get("capability", "").replace(".", "")
     if archs.CANONICAL.fullmatch(arch or ""):
@@ -127,8 +128,7 @@ def _version(system: System, answers: list[Answer], adapters: list[Gpu]) -> tupl
 
 def _driver(system: System, gpus: list[Gpu], answers: list[Answer], adapters: list[Gpu]) -> NvidiaDriver | None:
     version, source = _version(system, answers, adapters)
-    by_gravity = sorted(answers, key=lambda a: ("hanging", "mismatched", "fine", "broken", "absent").index(a.state))
-    verdict = by_gravity[0] if by_gravity else None
+    verdict = min(answers, key=lambda answer: _WORST_FIRST.index(answer.state), default=None)
     if verdict and verdict.state == "fine" and answers[0].gpus and answers[0].state == "broken":
         verdict = answers[0]  # The others list only the GPUs that are left.
     if not gpus and not version and (not verdict or verdict.state not in ("hanging", "mismatched")):
@@ -140,6 +140,7 @@ def _driver(system: System, gpus: list[Gpu], answers: list[Answer], adapters: li
         cuda=next((a.cuda for a in answers if a.cuda), None),
         detail=verdict.detail if verdict else "libcuda.so.1 and libnvidia-ml.so.1 are missing",
         source=", ".join(dict.fromkeys(filter(None, [source, verdict.source if verdict else None]))) or "PCI sysfs",
+        status=verdict.status if verdict else None,
     )
     if gpus and not version and not any(gpu.usable for gpu in gpus):
         return replace(driver, state="absent", detail="NVIDIA's kernel module is not loaded")

@@ -6,12 +6,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuenv.host.facts import DriverState
 from gpuenv.host.system import System
 from gpuenv.host.wsl import WSL_LIBRARIES
+from gpuenv.model.host import DriverState
 from gpuenv.versions import first_dotted
 
 DEADLINE_S = 8.0
+STUB_STATUS = 34  # CUDA_ERROR_STUB_LIBRARY
 _PROBE = Path(__file__).with_name("nvidia_probe.py")
 _MISMATCH = "the kernel module and the driver libraries are different versions"
 _STATUSES: dict[tuple[str, int], tuple[DriverState, str]] = {
@@ -20,7 +21,7 @@ _STATUSES: dict[tuple[str, int], tuple[DriverState, str]] = {
     ("NVML", 15): ("broken", "a GPU has fallen off the bus"),
     ("NVML", 17): ("broken", "the operating system blocks access to the GPU"),
     ("NVML", 18): ("mismatched", _MISMATCH),
-    ("libcuda", 34): ("broken", "a toolkit's link stub is loaded in place of libcuda.so.1"),
+    ("libcuda", STUB_STATUS): ("broken", "a toolkit's link stub is loaded in place of libcuda.so.1"),
     ("libcuda", 100): ("absent", "the driver finds no GPU"),
     ("libcuda", 803): ("mismatched", _MISMATCH),
 }
@@ -36,6 +37,7 @@ class Answer(NamedTuple):
     library_version: str | None = None
     cuda: str | None = None
     gpus: tuple[dict[str, str], ...] = ()
+    status: int | None = None
 
     @property
     def complete(self) -> bool:
@@ -75,6 +77,7 @@ def _from_library(report: dict[str, object]) -> Answer:
         library_version=(re.findall(r"\.so\.(\d{3,}\.[\d.]+)", str(report.get("file"))) or [None])[0],
         cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if isinstance(cuda, int) and cuda else None,
         gpus=tuple(gpus) if isinstance(gpus, list) else (),
+        status=status or None,
     )
 
 

@@ -3,17 +3,16 @@
 import os
 from typing import NamedTuple
 
-from gpuenv.archs import Vendor
 from gpuenv.host.system import System
+from gpuenv.model.vendors import VENDOR_BY_PCI_ID, VendorName
 
 DEVICES = "/sys/bus/pci/devices"
-VENDORS: dict[int, Vendor] = {0x10DE: "nvidia", 0x1002: "amd"}
 _DISPLAY, _ACCELERATOR = 0x03, 0x12
 
 
 class PciGpu(NamedTuple):
     address: str
-    vendor: Vendor
+    vendor: VendorName
     device_id: int
     driver: str | None
 
@@ -21,7 +20,7 @@ class PciGpu(NamedTuple):
 def pci_gpus(system: System) -> list[PciGpu]:
     gpus = []
     for folder in system.find(DEVICES, "*"):
-        vendor = VENDORS.get(_hex(system.read(f"{folder}/vendor")))
+        vendor = VENDOR_BY_PCI_ID.get(_hex(system.read(f"{folder}/vendor")))
         # The class tells a GPU from its own audio function, and from an NVSwitch.
         if vendor and _hex(system.read(f"{folder}/class")) >> 16 in (_DISPLAY, _ACCELERATOR):
             link = f"{folder}/driver"

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuenv import archs
 from gpuenv.errors import Refusal
-from gpuenv.host.facts import Host
+from gpuenv.model import archs
+from gpuenv.model.host import Host
+from gpuenv.model.vendors import VENDOR_TITLES
 from gpuenv.privacy import without_user
 from gpuenv.records import SCHEMA, DataError, decode
 from gpuenv.textfiles import read_user_text
@@ -64,8 +65,6 @@ def _host(data: object) -> Host:
         raise DataError("schema", f"is {data['schema']!r}, and this gpuenv reads {SCHEMA}; upgrade gpuenv")
     host = decode(Host, data)
     for gpu in host.gpus:
-        if gpu.arch and not (
-            archs.CANONICAL.fullmatch(gpu.arch) and archs.backend_of(gpu.arch) == archs.BACKEND_OF[gpu.vendor]
-        ):
-            raise DataError("gpus.arch", f"{gpu.arch!r} is not a target of {archs.VENDOR_NAMES[gpu.vendor]}")
+        if gpu.arch and not (archs.CANONICAL.fullmatch(gpu.arch) and archs.backend_of(gpu.arch) == gpu.backend):
+            raise DataError("gpus.arch", f"{gpu.arch!r} is not a target of {VENDOR_TITLES[gpu.vendor]}")
     return host

@@ -16,6 +16,10 @@ class System:
         self.environ = dict(environ)
         self.root = root
 
+    def with_variables(self, environ: Mapping[str, str]) -> "System":
+        """The same machine, as a program with these variables sees it."""
+        return type(self)(environ, self.root)
+
     def locate(self, path: str) -> str:
         return self.root + path
 

@@ -4,11 +4,11 @@ import json
 import re
 from dataclasses import replace
 
+from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.catalog.identify import arch_from_name, arch_from_pci_id
-from gpuenv.catalog.recipes import Recipes
-from gpuenv.host.facts import Gpu, Wsl
-from gpuenv.host.pci import VENDORS
 from gpuenv.host.system import System
+from gpuenv.model.host import Gpu, Wsl
+from gpuenv.model.vendors import VENDOR_BY_PCI_ID
 
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
 _POWERSHELL_FOLDER = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0"
@@ -31,7 +31,7 @@ def detect_wsl(system: System) -> Wsl | None:
     return Wsl(1 if first else 2, dxg, system.exists(f"{WSL_LIBRARIES}/libdxcore.so"), source=source)
 
 
-def windows_gpus(system: System, wsl: Wsl, recipes: Recipes) -> tuple[list[Gpu], Wsl]:
+def windows_gpus(system: System, wsl: Wsl, recipes: GpuTables) -> tuple[list[Gpu], Wsl]:
     """The adapters that Windows lists; if it cannot be asked, `adapter_problem` says why."""
     powershell = system.which("powershell.exe", also=[_POWERSHELL_FOLDER])
     if not powershell:
@@ -48,15 +48,16 @@ def windows_gpus(system: System, wsl: Wsl, recipes: Recipes) -> tuple[list[Gpu],
     return [gpu for adapter in adapters if (gpu := _describe(adapter, wsl, recipes))], wsl
 
 
-def _describe(adapter: dict[str, object], wsl: Wsl, recipes: Recipes) -> Gpu | None:
+def _describe(adapter: dict[str, object], wsl: Wsl, recipes: GpuTables) -> Gpu | None:
     ids = re.search(r"VEN_([0-9A-F]{4})&DEV_([0-9A-F]{4})", str(adapter.get("PNPDeviceID")).upper())
-    vendor = VENDORS.get(int(ids[1], 16)) if ids else None
+    vendor = VENDOR_BY_PCI_ID.get(int(ids[1], 16)) if ids else None
     if not ids or not vendor:
         return None
     name = str(adapter.get("Name") or f"GPU {ids[2]}").strip()
-    table = recipes.nvidia_arch if vendor == "nvidia" else recipes.amd_arch
+    table = recipes.archs_of(vendor)
     by_id = arch_from_pci_id(table, int(ids[2], 16))
     arch = by_id or arch_from_name(table, name)
+    source = "the name" if arch else "nothing"
     driverless = name.startswith("Microsoft")
     return Gpu(
         vendor=vendor,
@@ -69,7 +70,7 @@ def _describe(adapter: dict[str, object], wsl: Wsl, recipes: Recipes) -> Gpu | N
         pci_id=ids[2].lower(),
         windows_driver=str(adapter.get("DriverVersion") or "") or None,
         sources={
-            "arch": "the PCI device id" if by_id else "the name" if arch else "nothing",
+            "arch": "the PCI device id" if by_id else source,
             "name": _SOURCE,
             "integrated": "recipes",
             "usable": _SOURCE,
@@ -77,7 +78,7 @@ def _describe(adapter: dict[str, object], wsl: Wsl, recipes: Recipes) -> Gpu | N
     )
 
 
-def _apu(system: System, wsl: Wsl, recipes: Recipes) -> list[Gpu]:
+def _apu(system: System, wsl: Wsl, recipes: GpuTables) -> list[Gpu]:
     """With Windows interop off, a Ryzen's model name still tells its integrated GPU."""
     found = re.search(r"(?m)^model name.*(Radeon.*)$", system.read("/proc/cpuinfo"))
     arch = arch_from_name(recipes.amd_arch, found[1]) if found else None

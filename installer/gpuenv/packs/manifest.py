@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gpuenv.apply.downloads import sha256_of
 from gpuenv.environment.bundles import InstalledBundle
-from gpuenv.environment.state import State
 from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.model.state import State
 from gpuenv.records import SCHEMA, decode
 
 MANIFEST, CHECKSUMS, PYLOCK = "plan.json", "SHA256SUMS", "pylock.toml"

@@ -12,12 +12,14 @@ from pathlib import Path
 
 from gpuenv.apply.conda_settings import conda_settings
 from gpuenv.apply.downloads import Downloader, sha256_of
-from gpuenv.catalog.recipes import Recipes
+from gpuenv.backends import GPU_BACKENDS
+from gpuenv.catalog.recipes import VENDOR_WHEELS, Recipes
 from gpuenv.environment.bundles import bundle_folder, read_bundles
 from gpuenv.environment.conda_records import read_conda_packages
 from gpuenv.environment.distributions import Distribution, matches, source_folder
 from gpuenv.environment.facts import Environment
 from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.packs.manifest import MANIFEST, PYLOCK, Manifest, write_checksums
 from gpuenv.packs.repacking import repack, wheel_name
 from gpuenv.progress import Progress
@@ -113,9 +115,14 @@ def _glibc_floor(dist: Distribution, wheel: Path, own: str, recipes: Recipes) ->
     floors += [floor for tag in platforms if (floor := _LEGACY_FLOORS.get(tag.partition("_")[0]))]
     if floors or platforms == ["any"]:
         return min(floors, key=numbers, default="0")
-    # A bare linux tag promises nothing. Only AMD's wheels are known not to have been built here.
-    amds = matches(dist.name, recipes.package_set["rocm-wheels"].names) or "rocm" in dist.version
-    return min((release.glibc for release in recipes.rocm.values()), key=numbers) if amds else own
+    # A bare linux tag promises nothing. Only the vendors' wheels are known not to have been built here.
+    builds = [
+        build for backend in GPU_BACKENDS for build in FRAMEWORK.builds(backend.name, os.uname().machine, recipes)
+    ]
+    vendors = {build.tag: build.glibc for build in builds if build.runtime.style}
+    if vendors and (matches(dist.name, recipes.names(VENDOR_WHEELS)) or dist.version.partition("+")[2] in vendors):
+        return min(vendors.values(), key=numbers)
+    return own
 
 
 def _pylock(wheels: Mapping[Distribution, Path], digests: Mapping[Path, str], python: str) -> str:

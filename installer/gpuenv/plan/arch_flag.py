@@ -4,16 +4,15 @@ import difflib
 import re
 from dataclasses import dataclass
 
-from gpuenv import archs
+from gpuenv.backends import GPU_BACKENDS
 from gpuenv.catalog.entries import Variable
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.errors import Refusal
+from gpuenv.model import archs
+from gpuenv.model.vendors import VENDORS
+from gpuenv.rules.code import as_ptx, gpus_without_code
 
 LIMIT = 4096
-_NVIDIA = re.compile(r"(?:sm|compute|cc)?[_-]?(\d{1,2})[._]?(\d)([af]?)(-real|-virtual)?(\+ptx)?", re.ASCII)
-_AMD = re.compile(
-    r"(?:amdgcn-amd-amdhsa--)?gfx[_-]?([0-9a-fx]{3,4})(?:-all|-[di]gpu|-dcgpu|-strict)?(?::(?:xnack|sramecc)[+-])*"
-)
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,12 @@ class ArchList:
     ptx: tuple[str, ...] = ()
     """Those for which PTX was asked for beside native code."""
 
+    def __str__(self) -> str:
+        return ",".join(f"{arch}+PTX" if arch in self.ptx else arch for arch in self.names)
+
 
 def parse_archs(text: str, recipes: Recipes) -> ArchList:
+    """One vendor's targets, or a refusal that names the word it does not know."""
     if len(text) > LIMIT:
         raise Refusal(f"--arch is over the limit of {LIMIT} characters", "List each target once.")
     names: list[str] = []
@@ -31,7 +34,7 @@ def parse_archs(text: str, recipes: Recipes) -> ArchList:
     # `sm 86` and `12.0 + PTX` are one target each.
     tidy = re.sub(r"\b(sm|gfx)\s+(?=\d)", r"\1", re.sub(r"\s*\+\s*ptx", "+ptx", text.lower()))
     for word in filter(None, re.split(r"[\s,;'\"\[\]\ufeff]+", tidy)):
-        found = _expand(word, recipes)
+        found = [arch for backend in GPU_BACKENDS for arch in backend.expand(word, recipes)]
         if not found:
             raise _unknown(word, recipes)
         names += found
@@ -41,31 +44,16 @@ def parse_archs(text: str, recipes: Recipes) -> ArchList:
         raise Refusal("--arch names no target", "Give one, such as `--arch sm_86` or `--arch gfx1100`.")
     if len(set(map(archs.backend_of, names))) > 1:
         raise Refusal(
-            "--arch mixes NVIDIA and AMD targets, and an environment has one backend",
+            "--arch mixes the targets of two vendors, and an environment has one backend",
             "Make one environment for each vendor, with --env.",
         )
     return ArchList(archs.oldest_first(names), archs.oldest_first(ptx))
 
 
-def _expand(word: str, recipes: Recipes) -> list[str]:
-    if nvidia := _NVIDIA.fullmatch(word):
-        name = f"sm_{int(nvidia[1])}{nvidia[2]}"
-        entry = recipes.nvidia_arch.get(name)
-        return [name + nvidia[3]] if entry and nvidia[3] in entry.suffixes else []
-    if not (amd := _AMD.fullmatch(word)):
-        return []
-    name = f"gfx{amd[1]}"
-    if not name.endswith("x"):
-        return [name] if name in recipes.amd_arch else []
-    # A family stands for its members that are served, and names none of them outright.
-    served = {target for index in recipes.rocm_index.values() for target in index.targets}
-    return [m for m, entry in recipes.amd_arch.items() if m[:-1] == name[:-1] and m in served and not entry.known_bad]
-
-
 def _unknown(word: str, recipes: Recipes) -> Refusal:
     if word == "native":
         return Refusal("--arch native would hide which target is meant", "Leave --arch out to use this machine's GPUs.")
-    known = [*recipes.nvidia_arch, *recipes.amd_arch]
+    known = [arch for vendor in VENDORS for arch in recipes.archs_of(vendor.name)]
     close = difflib.get_close_matches(word, known, n=3)
     guess = f"Did you mean {' or '.join(close)}? " if close else ""
     return Refusal(
@@ -84,13 +72,5 @@ def list_fault(value: str, variable: Variable, gpus: tuple[str, ...], recipes: R
     except Refusal:
         return None  # Consumers know words that gpuenv does not, such as native and Ampere.
     ptx = listed.names if variable.spelling == "number" and "-real" not in value else listed.ptx
-    lacking = [
-        gpu
-        for gpu in gpus
-        if not any(archs.runs_on(code, gpu) for code in listed.names)
-        and not any(
-            gpu.startswith("sm_") and code.startswith("sm_") and archs.sm_number(code) <= archs.sm_number(gpu)
-            for code in ptx
-        )
-    ]
+    lacking = gpus_without_code([*listed.names, *map(as_ptx, ptx)], gpus)
     return f"leaves out {', '.join(lacking)}" if lacking else None

@@ -1,12 +1,14 @@
 """Choose the archive of a release that serves an environment's GPUs."""
 
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuenv import archs
-from gpuenv.environment.state import State
 from gpuenv.errors import Refusal
-from gpuenv.versions import numbers
+from gpuenv.model import archs
+from gpuenv.model.builds import Runtime
+from gpuenv.model.state import State
+from gpuenv.versions import major_of
 
 
 @dataclass(frozen=True)
@@ -28,31 +30,29 @@ class Artifact:
         return tuple(target.lower() for target in self.mapped_targets or ()) or tuple(map(archs.plain, sms))
 
     @property
-    def cuda_major(self) -> int:
-        return (numbers((self.runtime_line or "").removeprefix("cuda")) or (0,))[0]
+    def runtime_major(self) -> int:
+        """0 for one that carries its own runtime."""
+        return major_of((self.runtime_line or "").lstrip(string.ascii_letters))
 
 
 def choose_artifact(name: str, artifacts: Sequence[Artifact], state: State, machine: str) -> Artifact:
+    """The narrowest one that has code for every target, on the environment's line of runtime."""
     kind = f"linux-{'arm64-' if machine == 'aarch64' else ''}{state.backend}"
     offered = [artifact for artifact in artifacts if artifact.install_kind == kind]
     if not offered:
         raise Refusal(f"this release of {name} has no {kind} bundle", "Name another release with --bundle-url.")
     # Exactly, never by prefix: the gfx103X bundle has no code for gfx1036.
     wanted = set(map(archs.plain, state.compile_archs))
-    fitting = [artifact for artifact in offered if wanted <= set(artifact.targets)]
-    if state.backend == "cuda" and state.toolchain:
+    line = ""
+    if state.toolchain and any(artifact.runtime_major for artifact in offered):
         # The runtime is not bundled. A newer line than the environment's may be beyond the driver too.
-        own = numbers(state.toolchain.version)[0]
-        offered = [artifact for artifact in offered if artifact.cuda_major <= own]
-        fitting = sorted(
-            (artifact for artifact in fitting if artifact in offered),
-            key=lambda a: (-a.cuda_major, a.coverage_class == "portable", len(a.targets), a.rank or 0),
-        )
-    if fitting:
+        offered = [artifact for artifact in offered if artifact.runtime_major <= major_of(state.toolchain.version)]
+        offered.sort(key=lambda a: (-a.runtime_major, a.coverage_class == "portable", len(a.targets), a.rank or 0))
+        line = f" on {Runtime(state.backend, state.toolchain.version)}"
+    if fitting := [artifact for artifact in offered if wanted <= set(artifact.targets)]:
         return fitting[0]
     served = {target for artifact in offered for target in artifact.targets}
     if lacking := archs.oldest_first(wanted - served):
-        line = f" on CUDA {state.toolchain.version}" if state.backend == "cuda" and state.toolchain else ""
         has = f"; its bundles cover {', '.join(sorted(served))}" if served else ""
         raise Refusal(
             f"no {name} bundle has code for {', '.join(lacking)}{line}{has}",

@@ -1,92 +1,99 @@
-"""The requirements for a build and its toolchain, and the index that each comes from."""
+"""The requirements for a stack and its toolchain, and the index that each comes from."""
+
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.requirements import Requirement
 
-from gpuenv.environment.distributions import allows, matches, normalise
-from gpuenv.environment.facts import TORCH_FAMILY
+from gpuenv.backends.protocol import Order
+from gpuenv.environment.distributions import allows, matches, name_of
 from gpuenv.errors import Refusal
-from gpuenv.plan.builds import Build
-from gpuenv.plan.model import Notes, Packages, Provision, Situation
-from gpuenv.plan.rocm import bracketed, device_extras
+from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.builds import Build
+from gpuenv.model.notes import Notebook
+from gpuenv.model.toolchain import Provision, Toolchain
+from gpuenv.plan.guard import stack_roots
+from gpuenv.plan.model import Packages
+from gpuenv.rules.pins import Pin, pin_of
 
 
-def plan_packages(
-    situation: Situation, build: Build, targets: tuple[str, ...], provision: Provision, notes: Notes
-) -> Packages:
-    environment, sets = situation.environment, situation.recipes.package_set
-    repair = situation.request.repair
-    index = situation.request.index_url or build.index
-    vendor, pypi = list(provision.vendor), list(provision.pypi)
-    size, replace, retire = provision.size_mb, [], []
-    if build.torch and not build.installed:
-        from_pypi = build.on_pypi and not situation.request.index_url
-        tag, extras = "" if from_pypi else f"+{build.tag}", bracketed(device_extras(build, targets))
-        wanted = [name for name in build.companions if not repair or name in environment.distributions]
-        versions = {"torch": build.torch, **{name: build.companions[name] for name in wanted}}
-        pins = [f"{name}{'' if name == 'torchaudio' else extras}=={version}{tag}" for name, version in versions.items()]
-        (pypi if from_pypi else vendor)[:0] = [*pins, *build.also]
-        replace = _other_builds(situation, build, notes)
-        if not environment.torch or environment.torch.version != build.label:
-            size += build.size_mb
-        if "torch" in replace:
-            state = environment.state
-            own_nvcc = state and state.toolchain and state.toolchain.kind == "pip"
-            retire = [
-                *TORCH_FAMILY,
-                *(name for name in environment.distributions if matches(name, sets["rocm-wheels"].names)),
-            ]
-            retire += [f"cuda-toolkit[{','.join(sets['cuda-compiler'].names)}]"] if own_nvcc else []
-    # Adopting an SDK in an existing environment downloads nothing, not even these.
-    adds_tools = provision.toolchain and (not repair or repair.toolchain)
-    if (
-        adds_tools
-        and provision.toolchain
-        and (vendor or pypi or provision.toolchain.conda_specs or not environment.prefix.python)
-    ):
-        pypi += sets["build-tools"].names
-    if adds_tools and build.torch and not build.installed:
-        pypi += sets["torch-build-tools"].names
-    if not environment.prefix.kind and not situation.request.conda:
-        pypi.append("pip")
-    for constraint in provision.constraints:
-        requirement = Requirement(constraint)
-        installed = environment.distributions.get(normalise(requirement.name))
-        if installed and not allows(requirement, installed.version):
-            notes.warnings.append(
-                f"{installed.name} {installed.version} is too new for this compiler, and gives way to {constraint}"
-            )
-            pypi.append(constraint)
-    if vendor and not index:
-        raise Refusal(f"the recipes do not know which index has {vendor[0]}", "Name it with --index-url.")
-    if situation.request.index_url and not vendor and not repair:
-        notes.warnings.append("--index-url has no effect: nothing in this plan comes from a vendor's index")
+def plan_packages(order: Order, provision: Provision, notes: Notebook) -> Packages:
+    """What must be installed, replaced and retired."""
+    situation, build = order.situation, order.stack.incoming
+    pins = _pins(order, build) if build else []
+    vendor = (*(pin.requirement for pin in pins if pin.from_vendor), *provision.vendor)
+    pypi = (*(pin.requirement for pin in pins if not pin.from_vendor), *provision.pypi)
+    replaced = _other_builds(situation, build, notes) if build else ()
+    tools = _tools(order, provision.toolchain, downloading=bool(vendor or pypi))
+    is_new = build and not (situation.installed and situation.installed.version == build.label)
     return Packages(
-        tuple(vendor),
-        index if vendor else None,
-        tuple(pypi),
+        vendor,
+        _index(order, vendor, notes),
+        (*pypi, *tools, *_giving_way(situation, provision.constraints, notes)),
         provision.constraints,
-        tuple(replace),
-        tuple(retire),
-        size_mb=size,
+        replaced,
+        tuple(stack_roots(situation.environment, situation.recipes)) if FRAMEWORK.name in replaced else (),
+        size_mb=provision.size_mb + (build.size_mb if build and is_new else 0),
     )
 
 
-def _other_builds(situation: Situation, build: Build, notes: Notes) -> list[str]:
-    """A pin such as `torch==2.16.0` is met by 2.16.0+cpu too, so other builds are named for removal."""
-    environment = situation.environment
-    torch, stack = environment.torch, situation.recipes.package_set["gpu-stack"].names
-    changing = not torch or torch.version != build.label or environment.conda_owns_torch
-    if torch and changing:
-        how = "is removed through conda and replaced" if environment.conda_owns_torch else "is replaced"
-        hint = (
-            f"; `--torch {torch.release}` would keep its release"
-            if torch.release != build.torch and not situation.request.repair
-            else ""
-        )
-        notes.warnings.append(f"the installed torch {torch.version} {how}{hint}")
-    return [
-        name
-        for name, dist in environment.distributions.items()
-        if (name in TORCH_FAMILY and (changing or dist.version.partition("+")[2] not in ("", build.tag)))
-        or (changing and "+" in dist.version and matches(name, stack))
+def _pins(order: Order, build: Build) -> list[Pin]:
+    situation = order.situation
+    # A repair brings no companion that was not there.
+    companions = [
+        n for n in build.companions if not situation.request.repair or n in situation.environment.distributions
     ]
+    mirrored = bool(situation.intent.index_url)
+    pins = [pin_of(build, name, order.needs.archs, mirrored) for name in (build.package, *companions)]
+    return pins + [Pin(text, pins[0].from_vendor) for text in build.also]
+
+
+def _index(order: Order, vendor: Sequence[str], notes: Notebook) -> str | None:
+    request, mirror = order.situation.request, order.situation.intent.index_url
+    if vendor and not (mirror or order.stack.runtime.index):
+        raise Refusal(f"the recipes do not know which index has {vendor[0]}", "Name it with --index-url.")
+    if vendor:
+        return mirror or order.stack.runtime.index
+    if mirror and not request.repair and not request.remembered.index_url:
+        notes.warnings.append("--index-url has no effect: nothing in this plan comes from a vendor's index")
+    return None
+
+
+def _tools(order: Order, toolchain: Toolchain | None, downloading: bool) -> Iterator[str]:
+    """What builds extensions, and pip for a new venv."""
+    request, recipes, prefix = order.situation.request, order.situation.recipes, order.situation.environment.prefix
+    if toolchain and (not request.repair or request.repair.toolchain):
+        # Adopting an SDK in an existing environment downloads nothing, not even these.
+        if downloading or toolchain.conda_specs or not prefix.python:
+            yield from recipes.names("build-tools")
+        if order.stack.incoming:
+            yield from recipes.names(f"{FRAMEWORK.name}-build-tools")
+    if not prefix.kind and not request.conda:
+        yield "pip"
+
+
+def _giving_way(situation: Situation, constraints: Iterable[str], notes: Notebook) -> Iterator[str]:
+    for constraint in constraints:
+        dist = situation.environment.distributions.get(name_of(constraint))
+        if dist and not allows(Requirement(constraint), dist.version):
+            notes.warnings.append(
+                f"{dist.name} {dist.version} is too new for this compiler, and gives way to {constraint}"
+            )
+            yield constraint
+
+
+def _other_builds(situation: Situation, build: Build, notes: Notebook) -> tuple[str, ...]:
+    """A pin such as `==2.16.0` is met by 2.16.0+cpu too, so other builds are named for removal."""
+    installed, distributions = situation.installed, situation.environment.distributions
+    if installed and installed.version == build.label and not installed.conda_owned:
+        tags = {name: dist.version.partition("+")[2] for name, dist in distributions.items()}
+        return tuple(name for name, tag in tags.items() if name in FRAMEWORK.family and tag not in ("", build.tag))
+    if installed:
+        how = "is removed through conda and replaced" if installed.conda_owned else "is replaced"
+        if installed.release != build.release and not situation.request.repair:
+            how += f"; `--torch {installed.release}` would keep its release"
+        notes.warnings.append(f"the installed {installed} {how}")
+    stack = situation.recipes.names("gpu-stack")
+    return tuple(
+        n for n, dist in distributions.items() if n in FRAMEWORK.family or ("+" in dist.version and matches(n, stack))
+    )

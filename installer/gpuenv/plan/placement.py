@@ -1,11 +1,13 @@
 """The environment that the plan is for: its kind, its Python, and whether its folder's name will do."""
 
-from gpuenv.archs import Backend
-from gpuenv.environment.interpreters import Interpreter
-from gpuenv.environment.prefix import Prefix, site_for
+from gpuenv.backends.protocol import Backend
+from gpuenv.environment.prefix import site_for
 from gpuenv.errors import Refusal
-from gpuenv.plan.model import Notes, Situation
-from gpuenv.toolchain.model import Toolchain
+from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.notes import Notebook
+from gpuenv.model.prefix import Interpreter, Prefix
+from gpuenv.model.toolchain import Toolchain
 from gpuenv.versions import major_minor, numbers
 
 OLDEST_PYTHON = (3, 10)
@@ -16,6 +18,7 @@ _BREAKS_BUILDERS = " '();&|<>#*?[]"
 
 
 def python_to_plan_for(situation: Situation) -> Interpreter:
+    """The environment's own, else the one that was named, else the one at hand."""
     prefix, request = situation.environment.prefix, situation.request
     if request.conda and prefix.kind == "venv":
         raise Refusal(
@@ -41,6 +44,7 @@ def python_to_plan_for(situation: Situation) -> Interpreter:
 
 
 def planned_prefix(situation: Situation, python: Interpreter) -> Prefix:
+    """The environment as it will be."""
     prefix = situation.environment.prefix
     if prefix.python:
         return prefix
@@ -48,7 +52,8 @@ def planned_prefix(situation: Situation, python: Interpreter) -> Prefix:
     return Prefix(prefix.path, kind, python.version, site_for(prefix.path, python.version))
 
 
-def check_folder_name(prefix: Prefix, backend: Backend, toolchain: Toolchain | None, notes: Notes) -> None:
+def check_folder_name(prefix: Prefix, backend: Backend, toolchain: Toolchain | None, notes: Notebook) -> None:
+    """Refuse a path that activation or the compiler cannot work in, and warn of one that builders trip on."""
     path = str(prefix.path)
     elsewhere = "Choose another folder with --env."
     if unusable := [c for c in path if c == ":" or c < " " or "\ud800" <= c <= "\udfff"]:
@@ -57,7 +62,7 @@ def check_folder_name(prefix: Prefix, backend: Backend, toolchain: Toolchain | N
         )
     if not toolchain or not toolchain.root:
         return
-    compiler = "nvcc" if backend == "cuda" else "hipcc"
+    compiler = backend.programs[0]
     if fatal := [character for character in _BREAKS_COMPILERS if character in path]:
         raise Refusal(
             f"{compiler} cannot work in {path}: it passes its own path through a shell, which reads "
@@ -66,6 +71,7 @@ def check_folder_name(prefix: Prefix, backend: Backend, toolchain: Toolchain | N
         )
     if awkward := [repr(character) for character in _BREAKS_BUILDERS if character in path]:
         notes.warnings.append(
-            f"the environment's path holds {' and '.join(awkward)}. torch's and tvm-ffi's extension builders do not "
+            f"the environment's path holds {' and '.join(awkward)}. {FRAMEWORK.name}'s and "
+            "tvm-ffi's extension builders do not "
             f"quote the path of {compiler} and will fail there; to use them, choose another folder with --env"
         )

@@ -1,88 +1,87 @@
 """Make the plan for `gpuenv fix`: the smallest one that carries out a Repair."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from packaging.requirements import Requirement
-
-from gpuenv.activation.model import Activation
-from gpuenv.archs import Backend
-from gpuenv.environment.distributions import matches, normalise
-from gpuenv.plan.installed_torch import known_as
-from gpuenv.plan.model import Notes, Packages, Plan, Repair, Request, Situation
+from gpuenv.environment.distributions import matches, name_of, normalise
+from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import known_as
+from gpuenv.model.activation import Activation
+from gpuenv.model.problem import Repair
+from gpuenv.model.state import State
+from gpuenv.model.vendors import BackendName
+from gpuenv.plan.arch_flag import ArchList
+from gpuenv.plan.intent import for_another_backend, storable
+from gpuenv.plan.model import Packages, Plan
 from gpuenv.plan.planner import make_plan
+from gpuenv.plan.selection import is_wished
 
 
-def repair_situation(situation: Situation, backend: Backend, repair: Repair) -> Situation:
-    state = situation.environment.state
-    state = state if state and state.backend == backend else None
-    # Targets that were named stay; those that were detected follow the hardware, while there is any.
-    recorded = state and state.archs and not (state.detected and any(gpu.usable for gpu in situation.host.gpus))
-    request = Request(
-        backend=backend,
-        arch=" ".join(arch + ("+PTX" if arch in state.ptx else "") for arch in state.archs)
-        if state and recorded
-        else None,
-        no_torch=situation.environment.torch is None,
-        index_url=situation.request.index_url or (state.index_url if state else None),
-        repair=repair,
-    )
-    return replace(situation, request=request)
-
-
-def make_repair_plan(situation: Situation, backend: Backend, repair: Repair) -> Plan:
-    situation = repair_situation(situation, backend, repair)
-    environment, state = situation.environment, situation.environment.state
-    if repair.pins or repair.torch or repair.toolchain or repair.drops:
-        plan = make_plan(situation)
-        plan = replace(plan, detected=plan.detected or bool(state and state.detected))
+def make_repair_plan(situation: Situation, backend: BackendName, repair: Repair) -> Plan:
+    """`backend` is the one that was diagnosed."""
+    if repair.pins or repair.build or repair.toolchain or repair.drops:
+        plan = _planned_anew(situation, backend, repair)
     else:
-        plan = _packages_only(situation, backend)
-    packages, stack = plan.packages, situation.recipes.package_set["gpu-stack"].names
-    asked = {normalise(Requirement(text).name) for text in packages.requirements}
+        plan = plan_of_packages_alone(situation, backend)
+    packages = _with_packages_of(repair, plan.packages, situation)
+    warnings = (*plan.notes.warnings, *_orphaned_needs(situation, repair, packages))
+    return replace(plan, packages=packages, notes=plan.notes._replace(warnings=warnings))
 
-    def still_wanted(requirements: tuple[str, ...]) -> tuple[str, ...]:
-        """A new torch decides its own companions and GPU wheels."""
-        names = {text: normalise(Requirement(text).name) for text in requirements}
-        return tuple(
-            t for t, name in names.items() if name not in asked and not (repair.torch and matches(name, stack))
+
+def plan_of_packages_alone(situation: Situation, backend: BackendName) -> Plan:
+    """A plan that leaves the toolchain and the activation as they are, and so far changes nothing."""
+    prefix, installed = situation.environment.prefix, situation.installed
+    build = installed.version if installed and installed.backend == backend else None
+    unrecorded = State(backend, (), (), False, build, None, Activation(str(prefix.path), prefix.kind or "venv"))
+    state = replace(situation.environment.state or unrecorded, build=build)
+    return Plan(prefix, state, situation.host.glibc or "", remembered=situation.request.remembered, pins=False)
+
+
+def _planned_anew(situation: Situation, backend: BackendName, repair: Repair) -> Plan:
+    state, intent = situation.environment.state, situation.intent
+    if state and state.backend != backend:
+        state, intent = None, for_another_backend(intent, situation.request.remembered)
+    planned_for = replace(intent, backend=backend, no_framework=situation.installed is None)
+    # Targets that were detected follow the hardware, while there is any.
+    if state and state.archs and state.detected and not any(gpu.usable for gpu in situation.host.gpus):
+        planned_for = replace(
+            planned_for, arch=str(ArchList(state.archs, state.ptx)), driver=intent.driver or state.driver
         )
+    plan = make_plan(replace(situation, request=replace(situation.request, intent=planned_for, repair=repair)))
+    release, _, tag = (plan.state.build or "").partition("+")
+    if intent.release and release and not is_wished(intent.release, release, tag):
+        intent = replace(intent, release=None)  # No build of it fits, so a later install must not insist on it.
+    kept = replace(plan.state, intent=storable(intent))
+    if state and state.detected and not kept.detected:
+        kept = replace(kept, detected=True, driver=state.driver)
+    return replace(plan, state=kept)
 
-    vendor = (*packages.vendor, *still_wanted(repair.vendor))
-    known = known_as(environment.torch, situation.host.machine, situation.recipes)
-    packages = replace(
+
+def _with_packages_of(repair: Repair, packages: Packages, situation: Situation) -> Packages:
+    decided = {*map(name_of, packages.requirements)}
+    if repair.build:  # A new build decides its own GPU wheels.
+        decided.update(situation.recipes.names("gpu-stack"))
+    vendor = (*packages.vendor, *(text for text in repair.vendor if not matches(name_of(text), decided)))
+    known = known_as(situation.installed, situation.host.machine, situation.recipes)
+    index = packages.index or situation.intent.index_url or (known.runtime.index if known else None)
+    return replace(
         packages,
         vendor=vendor,
-        index=(packages.index or situation.request.index_url or (known.index if known else None)) if vendor else None,
-        pypi=(*packages.pypi, *still_wanted(repair.pypi)),
+        index=index if vendor else None,
+        pypi=(*packages.pypi, *(text for text in repair.pypi if not matches(name_of(text), decided))),
         replace=tuple(dict.fromkeys((*packages.replace, *repair.replace))),
         conda=repair.conda,
     )
-    leaving = set(packages.replace) - {normalise(Requirement(text).name) for text in packages.requirements}
-    plan.notes.warnings += [
-        f"{dist.name} requires {need.name}, which is removed; installing {dist.name} again would bring it back"
-        for dist in (environment.distributions.values() if leaving & set(repair.replace) else ())
-        for need in dist.requirements(environment.prefix.python or "")
-        if normalise(need.name) in leaving & set(repair.replace)
-        and dist.name not in packages.replace
-        and not repair.torch
-    ]
-    return replace(plan, packages=packages)
 
 
-def _packages_only(situation: Situation, backend: Backend) -> Plan:
-    prefix, torch, state = situation.environment.prefix, situation.environment.torch, situation.environment.state
-    return Plan(
-        prefix=prefix,
-        new_python=None,
-        backend=state.backend if state else backend,
-        archs=state.archs if state else (),
-        compile_archs=state.compile_archs if state else (),
-        detected=bool(state and state.detected),
-        torch=torch.version if torch and torch.backend == backend else None,
-        packages=Packages(),
-        toolchain=state.toolchain if state else None,
-        activation=state.activation if state else Activation(str(prefix.path), prefix.kind or "venv"),
-        glibc=situation.host.glibc or "",
-        notes=Notes(),
-        pins=False,
-    )
+def _orphaned_needs(situation: Situation, repair: Repair, packages: Packages) -> Iterator[str]:
+    leaving = set(repair.replace) - set(map(name_of, packages.requirements))
+    if not leaving or repair.build:
+        return
+    for dist in situation.environment.distributions.values():
+        for need in dist.requirements(situation.environment.prefix.python or ""):
+            if normalise(need.name) in leaving and dist.name not in packages.replace:
+                yield (
+                    f"{dist.name} requires {need.name}, which is removed; installing {dist.name} "
+                    "again would bring it back"
+                )

@@ -1,17 +1,19 @@
 """The backend, and the GPUs that the environment is for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuenv import archs
-from gpuenv.archs import BACKEND_OF, VENDOR_NAMES, Backend
+from gpuenv.backends import GPU_BACKENDS, backend_named
+from gpuenv.backends.protocol import Backend
+from gpuenv.catalog.recipes import Recipes
 from gpuenv.errors import Refusal
-from gpuenv.host.facts import Gpu, Host
+from gpuenv.facts.situation import Situation
+from gpuenv.model import archs
+from gpuenv.model.host import Gpu, Host
+from gpuenv.model.notes import Notebook
+from gpuenv.model.vendors import CPU, VENDOR_TITLES, VENDORS, BackendName
 from gpuenv.plan.arch_flag import ArchList, parse_archs
-from gpuenv.plan.backend import BackendChoice, backend_from_evidence
-from gpuenv.plan.model import Notes, Situation
-
-_EXAMPLES = {"cuda": "sm_86", "rocm": "gfx1100", None: "sm_86 or gfx1100"}
+from gpuenv.rules.evidence import BackendChoice, backend_from_evidence
 
 
 @dataclass(frozen=True)
@@ -23,95 +25,103 @@ class Targets:
     """They are this machine's own GPUs."""
 
 
-def choose_targets(situation: Situation, notes: Notes) -> Targets:
-    request = situation.request
-    named = parse_archs(request.arch, situation.recipes) if request.arch is not None else None
+def choose_targets(situation: Situation, notes: Notebook) -> Targets:
+    """Those that were named, else the GPUs of the target machines."""
+    request, arch = situation.request, situation.intent.arch
+    named = parse_archs(arch, situation.recipes) if arch is not None else None
     choice = _choose_backend(situation, named)
     if choice is None:
         raise _no_target(situation, None)
     notes.reasons.append(f"backend {choice.backend}: {choice.reason}")
-    if choice.backend == "cpu":
-        return Targets("cpu")
+    backend = backend_named(choice.backend)
     if named:
-        targets = Targets(choice.backend, named.names, named.ptx)
         origin = "recorded at install" if request.repair else "named with --arch"
-        notes.reasons.append(f"targets {', '.join(targets.archs)}: {origin}")
-    elif request.repair and not any(gpu.arch for gpu in gpus_for(situation.host, choice.backend)):
-        return Targets(choice.backend)
+        notes.reasons.append(f"targets {', '.join(named.names)}: {origin}")
+        targets = Targets(backend, named.names, named.ptx)
+    elif backend.name == CPU or (request.repair and not any(gpu.arch for gpu in _gpus(situation, backend.name))):
+        return Targets(backend)
     else:
-        gpus = _chosen_gpus(situation, choice, notes)
-        found = archs.oldest_first(gpu.arch for gpu in gpus if gpu.arch)
-        targets = Targets(choice.backend, found, detected=not request.profiles)
-        sources = dict.fromkeys(gpu.sources.get("arch", "the profile") for gpu in gpus)
-        notes.reasons.append(f"targets {', '.join(found)}: from {', '.join(sources)}")
-    for arch in targets.archs:
-        entry = situation.recipes.arch(arch)
-        if entry and entry.known_bad and not named and not request.repair:
+        targets = _found_targets(situation, choice, notes)
+    _note_caveats(targets.archs, situation.recipes, notes, insisted=bool(named or request.repair))
+    return targets
+
+
+def _note_caveats(targets: Iterable[str], recipes: Recipes, notes: Notebook, insisted: bool) -> None:
+    for arch in targets:
+        entry = recipes.arch(arch)
+        if entry and entry.known_bad and not insisted:
             raise Refusal(
                 f"{arch} is known to be bad: {entry.known_bad}",
                 f"Pass `--arch {arch}` to install for it anyway, or use --cpu.",
             )
         if entry and (caveat := entry.known_bad or entry.caveat):
             notes.warnings.append(f"{arch}: {caveat}")
-    return targets
-
-
-def gpus_for(host: Host, backend: Backend) -> list[Gpu]:
-    """The usable GPUs of this backend; integrated ones count only where there is no discrete card."""
-    usable = [gpu for gpu in host.gpus if gpu.usable and BACKEND_OF[gpu.vendor] == backend]
-    return [gpu for gpu in usable if not gpu.integrated] or usable
 
 
 def _choose_backend(situation: Situation, named: ArchList | None) -> BackendChoice | None:
-    request, flag = situation.request, situation.request.backend
-    if request.repair and flag:
+    request, flag = situation.request, situation.intent.backend
+    if flag and named and flag != archs.backend_of(named.names[0]):
+        raise Refusal(f"--{flag} contradicts --arch {named.names[0]}", f"Drop --{flag}, or name another target.")
+    if flag and request.repair:
         return BackendChoice(flag, "as diagnosed")
-    if named:
-        backend = archs.backend_of(named.names[0])
-        if flag and flag != backend:
-            raise Refusal(f"--{flag} contradicts --arch {named.names[0]}", f"Drop --{flag}, or name another target.")
-        return BackendChoice(backend, f"--{flag} was given" if flag else f"--arch names {named.names[0]}")
     if flag:
-        return BackendChoice(flag, f"--{flag} was given")
-    torch = situation.environment.torch
-    if not request.profiles:
-        return backend_from_evidence(situation.environ, torch, situation.host.gpus, situation.host.toolkits)
-    each = [backend_from_evidence(situation.environ, torch, host.gpus, ()) for host in request.profiles if host.gpus]
-    if len({choice.backend for choice in each if choice}) > 1:
-        raise _mixed_vendors()
-    return next(filter(None, each), None)
+        return BackendChoice(flag, f"--{flag} was given{' earlier' if request.remembered.backend else ''}")
+    if named:
+        return BackendChoice(archs.backend_of(named.names[0]), f"--arch names {named.names[0]}")
+    environ, installed, machines = situation.environ, situation.installed, situation.intent.machines
+    if not machines:
+        return backend_from_evidence(environ, installed, situation.host.gpus, situation.host.toolkits)
+    choices = [
+        choice
+        for host in machines
+        if host.gpus and (choice := backend_from_evidence(environ, installed, host.gpus, ()))
+    ]
+    if (
+        len(vendors := [vendor for vendor in VENDORS if any(choice.backend == vendor.backend for choice in choices)])
+        > 1
+    ):
+        raise Refusal(
+            f"the host profiles mix {' and '.join(v.title for v in vendors)} machines, and an "
+            "environment has one backend",
+            "Make one environment for each vendor: pass "
+            f"{' or '.join(f'--{v.backend}' for v in vendors)}, each with its own --env.",
+        )
+    return choices[0] if choices else None
 
 
-def _mixed_vendors() -> Refusal:
-    return Refusal(
-        "the host profiles mix NVIDIA and AMD machines, and an environment has one backend",
-        "Make one environment for each vendor: pass --cuda or --rocm, each with its own --env.",
-    )
+def _gpus(situation: Situation, backend: BackendName) -> list[Gpu]:
+    return [gpu for host in situation.target_hosts for gpu in host.gpus_for(backend)]
 
 
-def _chosen_gpus(situation: Situation, choice: BackendChoice, notes: Notes) -> list[Gpu]:
-    chosen = [gpu for host in situation.target_hosts for gpu in gpus_for(host, choice.backend)]
-    if not chosen:
+def _found_targets(situation: Situation, choice: BackendChoice, notes: Notebook) -> Targets:
+    backend, gpus = backend_named(choice.backend), _gpus(situation, choice.backend)
+    if not gpus:
         raise _no_target(situation, choice)
-    for gpu in chosen:
-        if gpu.arch is None:
-            raise Refusal(
-                f"cannot tell the architecture of {gpu.name}",
-                f"Name it with --arch (such as {_EXAMPLES[choice.backend]}), or add the card in a recipe "
-                "(docs/recipes.md).",
-            )
-    if left_out := sum(not gpus_for(host, choice.backend) for host in situation.target_hosts):
-        notes.warnings.append(f"{left_out} of the profiles have no usable GPU for {choice.backend}")
-    for gpu in () if situation.request.profiles else situation.host.gpus:
+    if unknown := [gpu for gpu in gpus if gpu.arch is None]:
+        raise Refusal(
+            f"cannot tell the architecture of {unknown[0].name}",
+            f"Name it with --arch (such as {backend.example}), or add the card in a recipe (docs/recipes.md).",
+        )
+    if left_out := sum(not host.gpus_for(backend.name) for host in situation.target_hosts):
+        notes.warnings.append(f"{left_out} of the profiles have no usable GPU for {backend.name}")
+    if not situation.intent.machines:
+        _note_other_gpus(situation.host, gpus, notes)
+    found = archs.oldest_first(gpu.arch for gpu in gpus if gpu.arch)
+    sources = dict.fromkeys(gpu.sources.get("arch", "the profile") for gpu in gpus)
+    notes.reasons.append(f"targets {', '.join(found)}: from {', '.join(sources)}")
+    return Targets(backend, found, detected=not situation.intent.machines)
+
+
+def _note_other_gpus(host: Host, chosen: list[Gpu], notes: Notebook) -> None:
+    for gpu in host.gpus:
         if not gpu.usable:
-            notes.warnings.append(_why_unusable(gpu, situation.host))
-        elif gpu not in chosen and BACKEND_OF[gpu.vendor] == choice.backend:
+            notes.warnings.append(_why_unusable(gpu, host))
+        elif gpu not in chosen and gpu.vendor == chosen[0].vendor:
             notes.reasons.append(f"left out {gpu}: it is integrated, and there is a discrete card")
-    return chosen
 
 
 def _why_unusable(gpu: Gpu, host: Host) -> str:
-    vendor = VENDOR_NAMES[gpu.vendor]
+    vendor = VENDOR_TITLES[gpu.vendor]
     if host.wsl:
         return f"{gpu} has no {vendor} driver in Windows; install it there, never inside WSL"
     state = f"is bound to the {gpu.kernel_driver} driver" if gpu.kernel_driver else "has no kernel driver"
@@ -121,21 +131,17 @@ def _why_unusable(gpu: Gpu, host: Host) -> str:
 
 
 def _no_target(situation: Situation, choice: BackendChoice | None) -> Refusal:
-    backend = choice.backend if choice else None
-    lines: Sequence[str] = [
-        _why_unusable(gpu, host) for host in situation.target_hosts for gpu in host.gpus if not gpu.usable
-    ]
+    lines = [_why_unusable(gpu, host) for host in situation.target_hosts for gpu in host.gpus if not gpu.usable]
     host = situation.target_hosts[0]
     if host.wsl and host.wsl.adapter_problem:
-        lines = [*lines, f"Windows could not be asked about its GPUs: {host.wsl.adapter_problem}"]
-    if host.nvidia_driver and host.nvidia_driver.state not in ("fine", "absent"):
-        lines = [*lines, f"the NVIDIA driver is {host.nvidia_driver.state}: {host.nvidia_driver.detail}"]
-    where = "in the host profiles" if situation.request.profiles else "on this machine"
-    summary = f"no usable GPU {where}"
+        lines.append(f"Windows could not be asked about its GPUs: {host.wsl.adapter_problem}")
+    lines += filter(None, (backend.driver_fault(host) for backend in GPU_BACKENDS))
+    where = "in the host profiles" if situation.intent.machines else "on this machine"
+    summary, examples = f"no usable GPU {where}", " or ".join(backend.example for backend in GPU_BACKENDS[:2])
     if choice:
         summary = f"the backend is {choice.backend} ({choice.reason}), but no usable GPU for it is {where}"
+        examples = backend_named(choice.backend).example
     return Refusal(
         "\n".join([summary, *dict.fromkeys(lines)]),
-        f"Name the target with --arch (such as {_EXAMPLES[backend]}), plan for another machine with --host FILE, "
-        "or pass --cpu.",
+        f"Name the target with --arch (such as {examples}), plan for another machine with --host FILE, or pass --cpu.",
     )

@@ -1,127 +1,142 @@
 """Fill the consumers' variables from a plan."""
 
-import re
-from collections.abc import Mapping, Sequence
+import contextlib
+import os
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 from urllib.parse import quote
 
-from gpuenv import archs
-from gpuenv.activation.model import ACTIVE, ACTIVE_BACKEND, Activation, DeviceMask
-from gpuenv.archs import Backend
+from gpuenv.backends import GPU_BACKENDS
+from gpuenv.backends.protocol import Backend
 from gpuenv.catalog.entries import Variable
-from gpuenv.catalog.recipes import Recipes
-from gpuenv.environment.guard import CONSTRAINTS_FILE
-from gpuenv.environment.prefix import Prefix
-from gpuenv.plan.arch_flag import list_fault
-from gpuenv.plan.model import Situation
+from gpuenv.facts.situation import Situation
+from gpuenv.model import archs
+from gpuenv.model.activation import ACTIVE, ACTIVE_BACKEND, Activation, DeviceMask
+from gpuenv.model.prefix import Prefix
+from gpuenv.model.problem import Repair
+from gpuenv.plan.arch_flag import ArchList, list_fault
+from gpuenv.plan.guard import CONSTRAINTS_FILE, GUARD_VARIABLES
+from gpuenv.rules.evidence import BACKEND_VARIABLE
 
 _SEARCHED_ANYWAY = ("/usr", "/usr/bin")
+_ABOUT_THE_GPU = ("{override}", "{dxg}")
 
 
-def spell(targets: Sequence[str], ptx: Sequence[str], variable: Variable) -> str:
-    words = []
-    for arch in targets:
-        word = f"--offload-arch={arch}" if variable.spelling == "flag" else arch
-        if variable.spelling in ("dotted", "number") and archs.backend_of(arch) == "cuda":
-            number = archs.sm_number(arch)
-            word = f"{number // 10}.{number % 10}" if variable.spelling == "dotted" else str(number)
-            word += archs.suffix(arch) if archs.suffix(arch) in variable.suffixes else ""
-        words.append(word + (variable.ptx if arch in ptx else ""))
-    return variable.separator.join(dict.fromkeys(words))
+class Pinned(NamedTuple):
+    """What an activation is to pin."""
+
+    backend: Backend
+    targets: ArchList
+    fills: Mapping[str, str]
+    mask: DeviceMask | None
+    guarded: bool
 
 
-def fill_variables(
-    table: Mapping[str, Variable], fills: Mapping[str, str], targets: Sequence[str], ptx: Sequence[str]
-) -> dict[str, str]:
+def _spell(arch: str, variable: Variable) -> str:
+    if variable.spelling == "flag":
+        return f"--offload-arch={arch}"
+    if variable.spelling == "name" or not archs.is_sm(arch):
+        return arch
+    number = archs.sm_number(arch)
+    word = f"{number // 10}.{number % 10}" if variable.spelling == "dotted" else str(number)
+    return word + archs.suffix(arch) if archs.suffix(arch) in variable.suffixes else word
+
+
+def fill_variables(table: Mapping[str, Variable], fills: Mapping[str, str], targets: ArchList) -> dict[str, str]:
     """Those of the table's variables whose placeholders can all be filled."""
     filled = {}
     for name, variable in table.items():
+        words = (_spell(arch, variable) + (variable.ptx if arch in targets.ptx else "") for arch in targets.names)
         listed = (
-            {"archs": spell(targets, ptx, variable), "arch": targets[0]}
-            if targets and "{arch" in variable.value
-            else {}
+            {"archs": variable.separator.join(dict.fromkeys(words)), "arch": targets.names[0]} if targets.names else {}
         )
-        try:
+        with contextlib.suppress(KeyError):
             filled[name] = variable.value.format_map({**fills, **listed})
-        except KeyError:
-            continue
     return {name: value for name, value in filled.items() if value}
 
 
-def variables_of(backend: Backend, recipes: Recipes) -> dict[str, Variable]:
-    return {"cuda": recipes.cuda_variable, "rocm": recipes.rocm_variable, "cpu": {}}[backend]
-
-
-def plan_activation(
-    situation: Situation,
-    prefix: Prefix,
-    backend: Backend,
-    targets: Sequence[str],
-    ptx: Sequence[str],
-    fills: Mapping[str, str],
-    mask: DeviceMask | None,
-    constrained: bool,
-) -> Activation:
-    recipes = situation.recipes
-    table = variables_of(backend, recipes) | recipes.optional_variable
-    filled = fill_variables(table, fills, targets, ptx)
-    values = {"GPUENV_BACKEND": backend, **{n: v for n, v in filled.items() if not table[n].prepend}}
-    values |= {ACTIVE: str(prefix.path), ACTIVE_BACKEND: backend}
-    prepends: dict[str, tuple[str, ...]] = {
-        name: tuple(value.split()) if table[name].spaced else (value,)
-        for name, value in filled.items()
-        if table[name].prepend and value not in _SEARCHED_ANYWAY
-    }
-    managed = recipes.cuda_variable | recipes.rocm_variable
+def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Activation:
+    """The backend's variables are set, and every other backend's are cleared."""
+    assert prefix.kind
+    recipes, backend = situation.recipes, pinned.backend
+    table = {**backend.variables(recipes), **recipes.optional_variable}
+    filled = fill_variables(table, pinned.fills, pinned.targets)
+    values = {BACKEND_VARIABLE: backend.name, **{n: v for n, v in filled.items() if not table[n].prepend}}
+    values |= {ACTIVE: str(prefix.path), ACTIVE_BACKEND: backend.name}
+    values |= backend.further_variables(situation, prefix, pinned.fills)
+    managed = {name: variable for other in GPU_BACKENDS for name, variable in other.variables(recipes).items()}
     clears = [name for name, variable in managed.items() if not variable.prepend and name not in values]
-    repair, state = situation.request.repair, situation.environment.state
-    if repair:
-        values, clears = _sparing_the_users(situation, backend, tuple(targets), values, clears)
-    drops = dict(state.activation.drops) if state else {}
-    for name, entry in repair.drops if repair else ():
-        drops[name] = tuple(dict.fromkeys((*drops.get(name, ()), entry)))
-    if "cxx" in fills:
-        prepends["PATH"] = (*prepends.get("PATH", ()), fills["cxx"].rpartition("/")[0])
-        # A -ccbin there, such as conda's nvcc hook sets, beats every other setting. Up to 12.4 it is also
-        # the only way to keep nvcc from the gcc on PATH.
-        name = "NVCC_PREPEND_FLAGS"
-        taken = re.search("-ccbin|--compiler-bindir", situation.environ.get(name, ""))
-        if backend == "cuda" and (prefix.kind == "conda" or taken or (state and name in state.activation.values)):
-            values[name] = "" if " " in fills["cxx"] else f"-ccbin={fills['cxx']}"
-    if prefix.kind == "conda":
-        # conda computes PATH before it runs the hooks, so an entry of ours would outlive deactivation.
-        prepends.pop("PATH", None)
+    if situation.request.repair:
+        values |= _users_good_lists(situation, pinned, values)
+        clears = [name for name in clears if _repair_clears(situation, pinned, name)]
+    prepends = _prepends(prefix, pinned, {n: v for n, v in filled.items() if table[n].prepend}, table)
     spaced = tuple(name for name in prepends if table[name].spaced)
-    if constrained:
+    if pinned.guarded:
         # Both lists split at spaces, which a URL has none of.
         url = "file://" + quote(str(prefix.own / CONSTRAINTS_FILE), errors="surrogateescape")
         prepends |= {"PIP_CONSTRAINT": (url, *situation.pip_constraints), "UV_CONSTRAINT": (url,)}
-        spaced += ("PIP_CONSTRAINT", "UV_CONSTRAINT")
-    assert prefix.kind
+        spaced += GUARD_VARIABLES
     activation = Activation(
-        str(prefix.path), prefix.kind, values, prepends, spaced, tuple(clears), mask=mask, drops=drops
+        str(prefix.path),
+        prefix.kind,
+        values,
+        prepends,
+        spaced,
+        tuple(clears),
+        mask=pinned.mask,
+        drops=_drops(situation),
     )
     return replace(activation, stale=_stale(situation, activation))
 
 
-def _sparing_the_users(
-    situation: Situation, backend: Backend, targets: tuple[str, ...], values: dict[str, str], clears: list[str]
-) -> tuple[dict[str, str], list[str]]:
-    """A repair leaves alone the user's settings that it has nothing better for, and their lists that are right."""
-    recipes, repair, state = situation.recipes, situation.request.repair, situation.environment.state
-    own, earlier = variables_of(backend, recipes), state.activation if state else None
+def _prepends(
+    prefix: Prefix, pinned: Pinned, filled: Mapping[str, str], table: Mapping[str, Variable]
+) -> dict[str, tuple[str, ...]]:
+    prepends = {
+        name: tuple(value.split()) if table[name].spaced else (value,)
+        for name, value in filled.items()
+        if value not in _SEARCHED_ANYWAY
+    }
+    if "cxx" in pinned.fills:
+        prepends["PATH"] = (*prepends.get("PATH", ()), os.path.dirname(pinned.fills["cxx"]))
+    if prefix.kind == "conda":
+        # conda computes PATH before it runs the hooks, so an entry of ours would outlive deactivation.
+        prepends.pop("PATH", None)
+    return prepends
 
-    def is_cleared(name: str) -> bool:
-        if name not in own or (earlier and name in earlier.clears):
-            return True
-        return bool(targets) if own[name].value in ("{override}", "{dxg}") else bool(repair and repair.toolchain)
 
-    kept = {}
-    for name in (name for name in values if name in own and own[name].value == "{archs}"):
-        theirs = situation.environ.get(name) or (earlier.values.get(name) if earlier else None)
-        if theirs and not list_fault(theirs, own[name], targets, recipes):
+def _drops(situation: Situation) -> dict[str, tuple[str, ...]]:
+    state, repair = situation.environment.state, situation.request.repair or Repair()
+    drops = dict(state.activation.drops) if state else {}
+    for name, entry in repair.drops:
+        drops[name] = tuple(dict.fromkeys((*drops.get(name, ()), entry)))
+    return drops
+
+
+def _users_good_lists(situation: Situation, pinned: Pinned, values: Mapping[str, str]) -> dict[str, str]:
+    """A repair keeps the user's target lists that are right."""
+    state, kept = situation.environment.state, {}
+    for name, variable in pinned.backend.variables(situation.recipes).items():
+        theirs = situation.environ.get(name) or (state.activation.values.get(name) if state else None)
+        is_list = name in values and variable.value == "{archs}"
+        if is_list and theirs and not list_fault(theirs, variable, pinned.targets.names, situation.recipes):
             kept[name] = theirs
-    return values | kept, list(filter(is_cleared, clears))
+    return kept
+
+
+def _repair_clears(situation: Situation, pinned: Pinned, name: str) -> bool:
+    """A repair leaves alone the user's settings that it has nothing better for."""
+    own, state, repair = (
+        pinned.backend.variables(situation.recipes),
+        situation.environment.state,
+        situation.request.repair,
+    )
+    if name not in own or (state and name in state.activation.clears):
+        return True
+    if own[name].value in _ABOUT_THE_GPU:
+        return bool(pinned.targets.names)
+    return bool(repair and repair.toolchain)
 
 
 def _stale(situation: Situation, activation: Activation) -> dict[str, tuple[str, ...]]:

@@ -1,1 +1,1 @@
-"""CUDA and ROCm toolkit roots, compiling, and reading binaries back."""
+"""What every vendor's toolchain needs: roots made of links, driving a compiler, and reading binaries back."""

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuenv import archs
 from gpuenv.catalog.recipes import Recipes
+from gpuenv.model import archs
 from gpuenv.toolchain.elf import Data, Elf, open_elf
 
 _EM_CUDA, _EM_AMDGPU = 190, 224

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuenv.toolchain.model import HostCxx
+from gpuenv.model.toolchain import HostCxx
 from gpuenv.toolchain.tree import Link, Tree, wrapper
 
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")

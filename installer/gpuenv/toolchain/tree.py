@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 WRAPPER_MARK = "# Written by gpuenv."
-TEMPLATES = Path(__file__).with_name("templates")
 
 
 @dataclass(frozen=True)

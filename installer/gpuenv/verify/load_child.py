@@ -7,8 +7,8 @@ import random
 import sys
 
 
-def main(path: str) -> None:
-    # torch and most other extensions will have loaded the C++ library first.
+def main(path: str, runtime: str) -> None:
+    # Frameworks and most other extensions will have loaded the C++ library first.
     with contextlib.suppress(OSError):
         ctypes.CDLL("libstdc++.so.6")
     number = random.randrange(1 << 30)
@@ -20,8 +20,8 @@ def main(path: str) -> None:
         sys.exit("its host code returned a wrong result")
     with open("/proc/self/maps", errors="replace") as maps:
         files = (line.split(maxsplit=5)[-1].strip() for line in maps)
-        print(next((file for file in files if os.path.basename(file).startswith(("libcudart.", "libamdhip64."))), ""))
+        print(next((file for file in files if os.path.basename(file).startswith(f"{runtime}.")), ""))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -2,42 +2,31 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
-from gpuenv.catalog.recipes import Recipes
-from gpuenv.environment.prefix import Prefix
-from gpuenv.environment.state import State
-from gpuenv.host.facts import Host
+from gpuenv.facts.inspection import Inspection
+from gpuenv.model.state import State
 from gpuenv.progress import Progress
 from gpuenv.verify.building import compile_stage, load_stage
+from gpuenv.verify.framework import framework_stage
 from gpuenv.verify.launching import launch_stage
-from gpuenv.verify.model import Bench, LaunchMode, Stage
-from gpuenv.verify.torch_stage import torch_stage
+from gpuenv.verify.model import LaunchMode, StageResult, Trial
 
 _CACHE_FOLDERS = ("TMPDIR", "XDG_CACHE_HOME", "TRITON_CACHE_DIR", "MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR")
 _CACHES_OFF = {"CUDA_CACHE_DISABLE": "1", "CCACHE_DISABLE": "1", "AMD_COMGR_CACHE": "0"}
 
 
-def verify(
-    prefix: Prefix,
-    state: State,
-    host: Host,
-    recipes: Recipes,
-    environ: Mapping[str, str],
-    mode: LaunchMode,
-    progress: Progress,
-) -> list[Stage]:
+def verify(inspection: Inspection, state: State, mode: LaunchMode, progress: Progress) -> list[StageResult]:
     """Writes nothing into the environment, so any number may run at once."""
-    activated = state.activation.applied_to(environ, host.node_order)
+    activated = state.activation.applied_to(inspection.situation.environ, inspection.host.node_order)
     with tempfile.TemporaryDirectory(prefix="gpuenv-verify-", dir=_executable_temp()) as folder:
         variables = {**activated, **dict.fromkeys(_CACHE_FOLDERS, folder), **_CACHES_OFF}
-        bench = Bench(prefix, state, host, recipes, variables, Path(folder))
+        trial = Trial(inspection, state, variables, Path(folder))
         progress.step("Verifying")
-        compiled, code = compile_stage(bench)
-        loaded = load_stage(bench, compiled)
-        launch = launch_stage(bench, mode, code)
-        return [compiled, loaded, launch.stage, torch_stage(bench, launch)]
+        compiled, code = compile_stage(trial)
+        loaded = load_stage(trial, compiled)
+        launch = launch_stage(trial, mode, code)
+        return [compiled, loaded, launch.stage, framework_stage(trial, launch.gpus)]
 
 
 def _executable_temp() -> str:

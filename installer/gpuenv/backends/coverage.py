@@ -1,0 +1,35 @@
+"""Whether the installed framework has code for the GPUs, as its backend presents them."""
+
+from collections.abc import Mapping, Sequence
+
+from gpuenv.backends import backend_named
+from gpuenv.backends.protocol import Backend
+from gpuenv.facts.inspection import Inspection
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.frameworks.protocol import Gaps
+from gpuenv.model.needs import Driver
+from gpuenv.model.state import State
+
+
+def code_gaps(inspection: Inspection, backend: Backend, gpus: Sequence[str], variables: Mapping[str, str]) -> Gaps:
+    """None where `variables` present the GPUs as a relative that it has code for."""
+    presented = backend.presented_as(variables, gpus)
+    if presented and not FRAMEWORK.gaps(inspection, [presented]).reasons:
+        return Gaps({})
+    return FRAMEWORK.gaps(inspection, gpus)
+
+
+def missing_code(inspection: Inspection, state: State) -> str | None:
+    """What it lacks for the GPUs that this state is for."""
+    gaps = code_gaps(inspection, backend_named(state.backend), state.archs, state.activation.values).reasons
+    if not gaps:
+        return None
+    return f"{inspection.installed} has no code for {', '.join(gaps)}: {'; '.join(dict.fromkeys(gaps.values()))}"
+
+
+def drivers_that_count(inspection: Inspection, backend: Backend) -> list[Driver]:
+    """This machine's if it has a GPU, and those that the user named."""
+    here = backend.driver_of(inspection.host) if inspection.gpus else None
+    intent = inspection.situation.intent
+    named = backend.drivers(inspection.situation, ()) if intent.driver or intent.machines else None
+    return [*filter(None, [here]), *(named or ())]

@@ -1,0 +1,190 @@
+"""What doctor looks for on NVIDIA machines and in CUDA environments."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuenv.backends.cuda.drivers import driver_advice, driver_misfit, driver_of, nvidia_cure
+from gpuenv.backends.cuda.host_compiler import default_problem, limits_of
+from gpuenv.backends.cuda.releases import release_lacks, works_with
+from gpuenv.backends.visibility import hidden_gpus, view_through
+from gpuenv.facts.inspection import Check, Inspection
+from gpuenv.facts.reports import (
+    COMPILER_REMEDY,
+    DROP_REMEDY,
+    PIN,
+    PROVIDE_COMPILER,
+    builds_take,
+    compiler_problem,
+    driver_severity,
+    no_access,
+    versions_of,
+)
+from gpuenv.host.nvidia_userland import STUB_STATUS
+from gpuenv.model.host import NvidiaDriver
+from gpuenv.model.problem import BY_FIX, Problem, Repair
+from gpuenv.versions import first_dotted, major_minor, major_of
+
+_LINUX_DRIVERS = ("lib/*-linux-gnu/libcuda.so.[0-9][0-9][0-9].*", "lib*/libcuda.so.[0-9][0-9][0-9].*")
+
+
+def driver_stack(inspection: Inspection) -> Iterator[Problem]:
+    """A driver that is there and does not work. Its cures need root, so they are only ever advice."""
+    host, driver, system = inspection.host, inspection.host.nvidia_driver, inspection.system
+    if not driver or driver.state == "absent" or (host.wsl and not host.wsl.dxg):
+        return
+    if system.exists("/dev/nvidiactl") and not system.can_open("/dev/nvidiactl"):
+        yield no_access(inspection, "cuda", "/dev/nvidiactl")
+    elif driver.state != "fine" and driver.status != STUB_STATUS:
+        versions = {"the kernel module": driver.version, "the libraries": driver.library_version}
+        evidence = (driver.detail, *(f"{part}: {version}" for part, version in versions.items() if version))
+        severity, summary = driver_severity(inspection, "cuda"), f"the NVIDIA driver is {driver.state}"
+        yield Problem(f"nvidia-driver-{driver.state}", severity, summary, evidence, _driver_remedy(inspection, driver))
+
+
+def _driver_remedy(inspection: Inspection, driver: NvidiaDriver) -> str:
+    host = inspection.host
+    cure = f"{nvidia_cure(driver, host)}."
+    if driver.state == "broken" and not host.wsl:
+        return (
+            f"{cure} Outside a container: {driver_advice(inspection)}" if host.container else driver_advice(inspection)
+        )
+    if driver.state == "mismatched" and host.container:
+        return f"{cure} If the driver was upgraded since the machine started, reboot it."
+    return cure
+
+
+def driver_change(inspection: Inspection) -> Iterator[Problem]:
+    """It may be meant. Where it breaks something, other checks say so."""
+    state, driver = inspection.state, inspection.host.nvidia_driver
+    if state and state.driver and driver and driver.version and major_of(driver.version) != major_of(state.driver):
+        evidence = (f"it was {state.driver} at install, and is {driver.version}",)
+        remedy = (
+            "`gpuenv fix` follows it where the build no longer fits; `gpuenv install` takes the newest build that does."
+        )
+        yield Problem("driver-changed", "info", "the NVIDIA driver has changed since the install", evidence, remedy)
+
+
+def linux_driver_in_wsl(inspection: Inspection) -> Iterator[Problem]:
+    """It shadows the one that Windows passes in."""
+    if not inspection.host.wsl:
+        return
+    if files := tuple(file for pattern in _LINUX_DRIVERS for file in inspection.system.find("/usr", pattern)):
+        command = f": `{inspection.root_commands.remove_driver}`" if inspection.root_commands else ""
+        remedy = f"Remove it{command}. WSL uses the Windows driver."
+        yield Problem("wsl-linux-driver", "error", "a Linux NVIDIA driver is installed inside WSL", files, remedy)
+
+
+def stubs(inspection: Inspection) -> Iterator[Problem]:
+    """The driver's own library is tens of megabytes, and is never in a stubs folder."""
+    for entry in inspection.entries("LD_LIBRARY_PATH"):
+        libraries = (Path(entry, "libcuda.so.1"), Path(entry, "libnvidia-ml.so.1"))
+        found = [file for file in libraries if file.exists() and "stubs" in (*file.parts, *file.resolve().parts)]
+        if found:
+            evidence = (f"{found[0]} is a link stub", inspection.setting("LD_LIBRARY_PATH"))
+            summary, repair = (
+                "a toolkit's stub is loaded in place of the driver",
+                Repair(drops=(("LD_LIBRARY_PATH", entry),)),
+            )
+            yield Problem("stub-library", "error", summary, evidence, DROP_REMEDY, repair)
+
+
+def masks(inspection: Inspection) -> Iterator[Problem]:
+    """A mask that hides every GPU."""
+    return hidden_gpus(inspection, view_through(inspection, ["CUDA_VISIBLE_DEVICES"]))
+
+
+def compute_capability(inspection: Inspection) -> Iterator[Problem]:
+    """A consumer that asks an nvidia-smi which is too old to know."""
+    name = inspection.recipes.quirk["needs-compute-cap"].variable
+    if (
+        inspection.targets
+        and not inspection.variables.get(name)
+        and (victim := inspection.affected_by("needs-compute-cap"))
+    ):
+        summary = f"{victim.name} cannot learn the GPU's architecture from this old driver"
+        evidence = (f"{name} is unset", *versions_of([victim]))
+        yield Problem("arch-list-wrong", "error", summary, evidence, f"{BY_FIX} to set it at activation.", PIN)
+
+
+def nvcc_parts(inspection: Inspection) -> Iterator[Problem]:
+    """pip moves the compiler's wheels one by one."""
+    parts = inspection.named("nvcc-parts") if "nvidia-cuda-nvcc" in inspection.distributions else []
+    if len({major_minor(dist.version) for dist in parts}) > 1:
+        summary = "nvcc, its code generator and its headers are of different CUDA releases"
+        remedy = f"{BY_FIX} to put them at one version."
+        yield Problem("nvcc-parts-differ", "error", summary, versions_of(parts), remedy, PROVIDE_COMPILER)
+
+
+def nvcc_release(inspection: Inspection) -> Iterator[Problem]:
+    """An nvcc whose code the framework or the driver cannot load."""
+    toolkit, installed = inspection.working_toolkit, inspection.installed
+    if not toolkit or not toolkit.version or (inspection.toolchain and not inspection.toolchain.root):
+        return
+    if installed and installed.backend == "cuda" and not works_with(toolkit.version, installed.runtime):
+        summary = f"nvcc is of another CUDA major than {installed.package}"
+        built = f"{installed.package} is built with CUDA {installed.runtime}"
+        yield compiler_problem(inspection, "nvcc-mismatch", summary, builds_take(toolkit), built)
+    elif inspection.gpus and (problem := _driver_problem(inspection, toolkit.version)):
+        summary = "the driver cannot run what nvcc builds"
+        yield compiler_problem(inspection, "nvcc-too-new-for-driver", summary, builds_take(toolkit), problem)
+
+
+def _driver_problem(inspection: Inspection, version: str) -> str | None:
+    driver = driver_of(inspection.host)
+    misfit = driver_misfit(version, driver, inspection.recipes) if driver else None
+    return misfit.text if misfit and misfit.cure else None
+
+
+def ptxas(inspection: Inspection) -> Iterator[Problem]:
+    """The assembler that Triton runs."""
+    name = inspection.recipes.quirk["needs-older-ptxas"].variable
+    if "triton" not in inspection.distributions:
+        return
+    if path := inspection.variables.get(name):
+        if problem := _ptxas_problem(inspection, path):
+            summary, evidence = "Triton is given a ptxas that does not fit", (inspection.setting(name), problem)
+            yield Problem("ptxas-unfit", "error", summary, evidence, COMPILER_REMEDY, PROVIDE_COMPILER)
+    elif victim := inspection.affected_by("needs-older-ptxas"):
+        too_new = f"its own ptxas is too new for {driver_of(inspection.host)}, and {name} is unset"
+        summary = "the driver will reject Triton's kernels"
+        yield Problem(
+            "ptxas-unfit", "warning", summary, (*versions_of([victim]), too_new), COMPILER_REMEDY, PROVIDE_COMPILER
+        )
+
+
+def _ptxas_problem(inspection: Inspection, path: str) -> str | None:
+    version = first_dotted(inspection.system.run(path, "--version", timeout=3).stdout.partition("release ")[2])
+    if not version:
+        return "it does not run"
+    if missing := release_lacks(version, inspection.compile_targets, inspection.recipes):
+        return f"it cannot build {', '.join(missing)}"
+    return _driver_problem(inspection, version)
+
+
+def host_compiler(inspection: Inspection) -> Iterator[Problem]:
+    """A C++ compiler that nvcc rejects."""
+    toolkit = inspection.working_toolkit
+    if not toolkit or not toolkit.version or not (inspection.builds_gpu_code or inspection.host.compilers):
+        return
+    if pinned := inspection.toolchain and inspection.toolchain.host_cxx:
+        problem = None if os.path.exists(pinned.path) else f"the pinned {pinned.path} is gone"
+    else:
+        limits = limits_of(toolkit.version, toolkit.max_gcc, inspection.recipes)
+        problem = default_problem(inspection.host, toolkit.version, limits, strict=False)
+    if problem:
+        summary = "nvcc cannot use the host's C++ compiler"
+        yield compiler_problem(inspection, "host-compiler-unfit", summary, problem, f"builds take {toolkit.compiler}")
+
+
+ANYWHERE: tuple[Check, ...] = (driver_stack, driver_change)
+OWN: tuple[Check, ...] = (
+    linux_driver_in_wsl,
+    stubs,
+    masks,
+    compute_capability,
+    nvcc_parts,
+    nvcc_release,
+    ptxas,
+    host_compiler,
+)

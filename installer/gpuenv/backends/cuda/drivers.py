@@ -1,0 +1,115 @@
+"""NVIDIA's driver: which one to plan for, what it can run, and what is wrong with it."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from gpuenv.catalog.entries import CudaRelease
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.errors import Refusal
+from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.situation import Situation
+from gpuenv.model import archs
+from gpuenv.model.host import Host, NvidiaDriver
+from gpuenv.model.needs import Driver, Misfit
+from gpuenv.versions import at_least, major_of, numbers
+
+
+def driver_of(host: Host) -> Driver | None:
+    """Between an upgrade and the reboot there are two versions. The older one's builds run on both."""
+    driver = host.nvidia_driver
+    if not driver or not (driver.version or driver.cuda):
+        return None
+    versions = [driver.version, driver.library_version if driver.state == "mismatched" and not host.wsl else None]
+    return Driver(min(filter(None, versions), key=numbers, default=None), bool(host.wsl), driver.cuda)
+
+
+def drivers_to_plan_for(situation: Situation, targets: Sequence[str]) -> tuple[Driver, ...]:
+    """The one that was named, else those of the target machines."""
+    hosts, named = situation.target_hosts, situation.intent.driver
+    if named is not None:
+        drivers = {Driver(_parse(named), windows=all(host.wsl for host in hosts))}
+        _refuse_unknown_gpus(drivers, targets, situation.recipes)
+    else:
+        drivers = {driver for host in hosts if (driver := driver_of(host))}
+        # A driver that is seen to drive the GPU needs no table.
+        present = {gpu.arch for host in hosts for gpu in host.gpus_for("cuda")}
+        _refuse_unknown_gpus(drivers, [arch for arch in targets if archs.plain(arch) not in present], situation.recipes)
+    return tuple(sorted(drivers, key=lambda driver: (numbers(driver.version or ""), str(driver), driver.windows)))
+
+
+def _parse(flag: str) -> str:
+    if found := re.fullmatch(r"[rv]?(\d{3}(?:\.\d{1,4}){0,2})(?:\.x+)?", flag.strip().lower(), re.ASCII):
+        return found[1]
+    raise Refusal(
+        f"--driver {flag[:40]!r} is not an NVIDIA driver version",
+        "Give the number that nvidia-smi calls the driver version, such as 535.183.01 or 535, not a CUDA version.",
+    )
+
+
+def _first_driver(arch: str, recipes: Recipes) -> str:
+    entry = recipes.nvidia_arch.get(archs.plain(arch))
+    return entry.first_driver if entry else ""
+
+
+def _refuse_unknown_gpus(drivers: Iterable[Driver], targets: Iterable[str], recipes: Recipes) -> None:
+    newest = max((driver.version for driver in drivers if driver.version), key=numbers, default=None)
+    for arch in targets:
+        if newest and (first := _first_driver(arch, recipes)) and not at_least(newest, first):
+            raise Refusal(
+                f"{arch} needs driver {first} or newer, and the plan is for driver {newest}",
+                "Name the driver of the machine that has this GPU with --driver, or use --host.",
+            )
+
+
+def _first_of_major(version: str, recipes: Recipes) -> CudaRelease | None:
+    return next((entry for known, entry in recipes.cuda.items() if major_of(known) == major_of(version)), None)
+
+
+def oldest_driver(version: str, targets: Sequence[str], recipes: Recipes) -> str | None:
+    """The first driver that runs this release on these GPUs."""
+    release = _first_of_major(version, recipes)
+    return max([release.driver, *(_first_driver(arch, recipes) for arch in targets)], key=numbers) if release else None
+
+
+def driver_misfit(version: str, driver: Driver, recipes: Recipes) -> Misfit | None:
+    """A driver runs every release of the CUDA majors that it knows, as long as the code is native."""
+    major, release = major_of(version), _first_of_major(version, recipes)
+    if release is None:
+        return Misfit("driver", f"the recipes do not know which driver CUDA {version} needs")
+    name, floor = ("Windows driver", release.windows_driver) if driver.windows else ("driver", release.driver)
+    runs_it = at_least(driver.version, floor) if driver.version else major_of(driver.runtime or "") >= major
+    if runs_it:
+        return None
+    text = f"CUDA {major} needs {name} {floor} or newer, not {driver.version or driver}"
+    return Misfit("driver", text, f"NVIDIA {name} {floor} or newer")
+
+
+def driver_fault(host: Host) -> str | None:
+    """For a plan's warning or a stage's detail."""
+    driver = host.nvidia_driver
+    if not driver or driver.state in ("fine", "absent"):
+        return None
+    detail = driver.detail
+    if driver.state == "mismatched" and driver.library_version:
+        detail += f" ({driver.version} and {driver.library_version})"
+    return f"the NVIDIA driver is {driver.state}: {detail}. {nvidia_cure(driver, host)}"
+
+
+def nvidia_cure(driver: NvidiaDriver, host: Host) -> str:
+    """For a driver that is there and does not work."""
+    if host.wsl:
+        return "Update the driver in Windows and run `wsl --shutdown` there; never install a Linux driver inside WSL"
+    if driver.state == "hanging":
+        return "See `sudo dmesg | grep -i nvrm`, then reboot"
+    if host.container:
+        return "Start the container with its GPUs and the host's own libraries (`--gpus all`; Apptainer: `--nv`)"
+    if driver.state == "mismatched":
+        return "Reboot to load the upgraded module"
+    return "Reinstall the driver with your distribution's packages, then reboot"
+
+
+def driver_advice(inspection: Inspection) -> str:
+    """How to install the driver on this distribution."""
+    if commands := inspection.root_commands:
+        return f"Run `{commands.nvidia_driver}`, then reboot."
+    return "Install NVIDIA's driver with your distribution's packages, then reboot."

@@ -1,0 +1,147 @@
+"""Where a CUDA plan's compiler comes from: the system, PyPI, conda-forge, or NVRTC for want of nvcc."""
+
+from dataclasses import replace
+
+from gpuenv.backends.cuda.drivers import driver_misfit
+from gpuenv.backends.cuda.host_compiler import choose_host_cxx, limits_of
+from gpuenv.backends.cuda.releases import PARTS, nvcc_lacks, works_with
+from gpuenv.backends.host_compilers import pinned_to
+from gpuenv.backends.protocol import Order
+from gpuenv.catalog.entries import CudaRelease
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.model.host import Toolkit
+from gpuenv.model.notes import Notebook
+from gpuenv.model.prefix import Prefix
+from gpuenv.model.toolchain import Provision, Toolchain, ToolchainKind
+from gpuenv.rules.pins import bracketed
+from gpuenv.rules.toolkits import missing_parts
+from gpuenv.versions import major_minor, major_of
+
+
+def provide(order: Order, notes: Notebook) -> Provision:
+    """An nvcc with a host compiler that it accepts, wherever one can be had."""
+    recipes, system = order.situation.recipes, _adopt(order, notes)
+    provision = Provision(_over_system(system, order.prefix)) if system else _download(order, notes)
+    toolchain = provision.toolchain
+    if not toolchain or not toolchain.root:
+        return provision
+    limits = limits_of(toolchain.version, system.max_gcc if system else None, recipes)
+    host_cxx = choose_host_cxx(order, toolchain.version, limits, notes)
+    return replace(provision, toolchain=pinned_to(toolchain, host_cxx, order.prefix), constraints=limits.hold_back)
+
+
+def toolchain_wheels(toolchain: Toolchain | None, recipes: Recipes) -> list[str]:
+    """Requirements that lead to the compiler's wheels, if it comes as wheels."""
+    if toolchain and toolchain.kind == "pip":
+        return [_compiler_wheels(recipes)]
+    return list(recipes.cuda[toolchain.version].nvrtc) if toolchain and toolchain.kind == "nvrtc" else []
+
+
+def _compiler_wheels(recipes: Recipes) -> str:
+    return f"cuda-toolkit{bracketed(recipes.names('cuda-compiler'))}"
+
+
+def _download(order: Order, notes: Notebook) -> Provision:
+    version = order.stack.runtime.version
+    release = order.situation.recipes.cuda.get(version)
+    if release and release.pip:
+        notes.reasons.append(f"nvcc {version}: from PyPI")
+        return _from_pypi(order, release)
+    if release and release.conda:
+        notes.reasons.append(f"nvcc {version}: from conda-forge, in a private prefix, since PyPI has no nvcc for it")
+        toolchain = _rooted("conda", version, str(order.prefix.own / "conda-nvcc"), order.prefix)
+        return Provision(replace(toolchain, conda_specs=(f"cuda-version={version}", *release.conda)))
+    if release and release.nvrtc:
+        return _nvrtc(order, release, notes)
+    notes.warnings.append(f"the recipes know no nvcc for CUDA {version}, so no compiler is installed")
+    return Provision()
+
+
+def _from_pypi(order: Order, release: CudaRelease) -> Provision:
+    runtime, recipes = order.stack.runtime, order.situation.recipes
+    pin = runtime.toolkit_pin or release.pip
+    installed = order.situation.environment.distributions.get("cuda-toolkit")
+    # A framework that is not being replaced has pinned its own patch release.
+    if installed and not order.stack.incoming and major_minor(installed.version) == runtime.version:
+        pin = installed.version
+    return Provision(
+        _rooted("pip", runtime.version, f"{order.prefix.site}/nvidia/cu{major_of(runtime.version)}", order.prefix),
+        pypi=(f"{_compiler_wheels(recipes)}=={pin}",),
+        size_mb=recipes.package_set["cuda-compiler"].size_mb,
+    )
+
+
+def _nvrtc(order: Order, release: CudaRelease, notes: Notebook) -> Provision:
+    version, base = order.stack.runtime.version, f"{order.prefix.site}/nvidia"
+    notes.warnings.append(
+        f"neither PyPI nor conda-forge has nvcc {version}, so kernels compile through NVRTC and Triton only. "
+        "torch extensions, tvm-ffi kernels and CMake projects cannot be built. To build them, install a CUDA "
+        f"{major_of(version)} toolkit (NVIDIA's runfile with --toolkit --installpath=DIR needs no root; "
+        "Debian 12 has nvidia-cuda-toolkit), set CUDA_HOME and run `gpuenv install` again"
+    )
+    return Provision(
+        Toolchain("nvrtc", version, base, {"ptxas": f"{base}/cuda_nvcc/bin/ptxas"}),
+        pypi=release.nvrtc,
+        constraints=release.hold_back,
+        size_mb=order.situation.recipes.package_set["nvrtc"].size_mb,
+    )
+
+
+def _rooted(kind: ToolchainKind, version: str, base: str, prefix: Prefix) -> Toolchain:
+    root = prefix.own / "cuda"
+    paths = {"root": root, "bin": root / "bin", "lib": root / "lib", "ptxas": root / "bin/ptxas"}
+    return Toolchain(kind, version, base, {name: str(path) for name, path in paths.items()})
+
+
+def _over_system(toolkit: Toolkit, prefix: Prefix) -> Toolchain:
+    toolchain = _rooted("system", toolkit.version or "", toolkit.path, prefix)
+    if toolkit.layout == "distribution":  # Its files are spread over /usr, where every tool looks anyway.
+        return replace(toolchain, paths={"root": "/usr", "bin": "/usr/bin", "ptxas": "/usr/bin/ptxas"})
+    return toolchain
+
+
+def _adopt(order: Order, notes: Notebook) -> Toolkit | None:
+    current = order.situation.environment.toolchain
+    if current and current.kind in ("pip", "conda") and current.version == order.stack.runtime.version:
+        return None  # It is downloaded already.
+    toolkits = order.situation.host.toolkits
+    candidates = [
+        kit for kit in toolkits if kit.backend == "cuda" and kit.layout in ("system", "distribution", "conda")
+    ]
+    for toolkit in sorted(candidates, key=lambda kit: not current or kit.path != current.base):
+        if problem := _unfit(toolkit, order):
+            notes.passed_over.append(f"the CUDA toolkit at {toolkit.path}: {problem}")
+            continue
+        notes.reasons.append(f"nvcc {toolkit.version}: the toolkit at {toolkit.path} fits, so none is downloaded")
+        return toolkit
+    return None
+
+
+def _unfit(toolkit: Toolkit, order: Order) -> str | None:
+    situation, version = order.situation, toolkit.version
+    if not toolkit.compiler or not version or not toolkit.targets:
+        return "it has no working nvcc"
+    if missing := nvcc_lacks(version, toolkit.targets, order.targets, situation.recipes):
+        return f"nvcc {version} cannot build {', '.join(missing)}"
+    if problem := _other_release(version, order):
+        return problem
+    for driver in order.needs.drivers:
+        if misfit := driver_misfit(version, driver, situation.recipes):
+            return misfit.text
+    if lacking := missing_parts(toolkit, PARTS):
+        return f"it lacks {' and '.join(lacking)}"
+    on_every_machine = all(any(kit.path == toolkit.path for kit in host.toolkits) for host in situation.intent.machines)
+    if not on_every_machine and not toolkit.path.startswith(str(order.prefix.path)):
+        return "not every host profile has it"
+    return None
+
+
+def _other_release(version: str, order: Order) -> str | None:
+    """A release that merely works with the framework's is taken only where the very one cannot be downloaded."""
+    installed, wanted = order.situation.installed, order.stack.runtime.version
+    framework = order.stack.build or (installed if installed and installed.backend == "cuda" else None)
+    release = order.situation.recipes.cuda.get(wanted)
+    downloadable = release and (release.pip or release.conda)
+    if not framework or major_minor(version) == wanted or (works_with(version, wanted) and not downloadable):
+        return None
+    return f"it is CUDA {version}, and {framework.package} is built with {wanted}"

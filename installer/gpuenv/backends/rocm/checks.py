@@ -1,0 +1,165 @@
+"""What doctor looks for on AMD machines and in ROCm environments."""
+
+from collections.abc import Iterator
+
+from gpuenv.backends.rocm.machine import (
+    BRIDGE_COMMAND,
+    INSTALL_BRIDGE,
+    amd_cure,
+    gpu_order,
+    needs_dxg_variable,
+    old_kernels,
+    old_windows_driver,
+)
+from gpuenv.backends.rocm.releases import OVERRIDE, override_target, presented_as, same_release
+from gpuenv.backends.visibility import hidden_gpus, view_through
+from gpuenv.facts.inspection import Check, Inspection
+from gpuenv.facts.reports import PIN, PROVIDE_COMPILER, builds_take, compiler_problem, no_access, versions_of
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.activation import MASK, OWN_MASK
+from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
+from gpuenv.rules.masks import MASK_ADVICE
+
+_NO_BRIDGE = "ROCm cannot reach the Windows driver"
+
+
+def placeholders(inspection: Inspection) -> Iterator[Problem]:
+    """PyPI holds empty packages under AMD's names."""
+    fakes = inspection.placeholders
+    if not fakes:
+        return
+    wanted, framework = (
+        inspection.backend == "rocm" and bool(inspection.targets),
+        inspection.distributions.get(FRAMEWORK.name),
+    )
+    names = tuple(dist.name for dist in fakes)
+    needs_them = bool(framework and "Requires-Dist: rocm" in framework.header)
+    repair = Repair(build=wanted and needs_them, toolchain=wanted and not inspection.installed, replace=names)
+    remedy = f"{BY_FIX} to {'install the real one' if repair.build or repair.toolchain else 'remove it'}."
+    severity: Severity = "error" if inspection.backend == "rocm" else "warning"
+    summary = "an empty placeholder from PyPI stands in for AMD's package"
+    yield Problem("placeholder-package", severity, summary, versions_of(fakes), remedy, repair, names)
+
+
+def driver_stack(inspection: Inspection) -> Iterator[Problem]:
+    """A card that amdgpu drives and ROCm cannot open, and kernels and Windows drivers that are too old."""
+    host, driver = inspection.host, inspection.host.amd_driver
+    yield from old_kernels(host, inspection.recipes)
+    yield from filter(None, [old_windows_driver(host, inspection.recipes)])
+    if not driver or driver.state == "fine" or not inspection.gpus:
+        return
+    if driver.state == "no-access":
+        yield no_access(inspection, "rocm", driver.source)
+        return
+    name = "amd-driver-absent" if driver.state == "absent" else "device-missing"
+    yield Problem(name, "error", "ROCm cannot open the GPU", (driver.detail,), f"{amd_cure(driver, host)}.")
+
+
+def _loaded_release(inspection: Inspection) -> str | None:
+    core, installed = inspection.distributions.get("rocm-sdk-core"), inspection.installed
+    if core:
+        return core.version
+    return installed.runtime if installed and installed.backend == "rocm" else None
+
+
+def wsl_bridge(inspection: Inspection) -> Iterator[Problem]:
+    """librocdxg, through which ROCm reaches the Windows driver."""
+    site, system = inspection.prefix.site, inspection.system
+    if not inspection.host.wsl or not site or not _loaded_release(inspection):
+        return
+    bridge = site / "_rocm_sdk_core/lib/librocdxg.so"
+    if versioned := sorted(bridge.parent.glob("librocdxg.so.*")):
+        if not bridge.exists():
+            evidence = (f"{versioned[0]} lacks the name {bridge.name}",)
+            yield Problem("wsl-bridge", "error", _NO_BRIDGE, evidence, f"{BY_FIX} to link it.", PIN)
+        return
+    in_system = system.find("/opt", "rocm*/lib/librocdxg.so") or system.find("/usr/lib", "*/librocdxg.so")
+    if not in_system and not (site / FRAMEWORK.library_folder / bridge.name).exists():
+        remedy = f"Run `gpuenv install` for wheels that hold it, or install {INSTALL_BRIDGE}: {BRIDGE_COMMAND}."
+        evidence = ("there is no librocdxg in the environment or the system",)
+        yield Problem("wsl-bridge", "error", _NO_BRIDGE, evidence, remedy)
+
+
+def wsl_variable(inspection: Inspection) -> Iterator[Problem]:
+    """The switch that makes ROCm look for WSL's GPU."""
+    name, release = "HSA_ENABLE_DXG_DETECTION", _loaded_release(inspection)
+    if not inspection.host.wsl or not release:
+        return
+    value = inspection.variables.get(name)
+    if value == "0" or (not value and needs_dxg_variable(release, inspection.recipes)):
+        evidence = (inspection.setting(name) if value else f"ROCm {release} needs {name}=1, which is unset",)
+        yield Problem("wsl-bridge", "error", _NO_BRIDGE, evidence, f"{BY_FIX} to correct it at activation.", PIN)
+
+
+def masks(inspection: Inspection) -> Iterator[Problem]:
+    """Masks that hide every GPU, and an integrated GPU that comes first."""
+    host, variables = inspection.host, inspection.variables
+    second = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in variables else "CUDA_VISIBLE_DEVICES"
+    view = view_through(inspection, [MASK, second], gpu_order(host))
+    yield from hidden_gpus(inspection, view)
+    first = view.visible[0] if view.visible and host.amd_driver else None
+    if not first or first in inspection.targets or not any(gpu.integrated and gpu.arch == first for gpu in host.gpus):
+        return
+    summary, evidence = f"programs get the integrated {first} first, not the discrete card", view.evidence(inspection)
+    if view.masks and variables.get(MASK, "") != variables.get(OWN_MASK):
+        yield Problem("igpu-first", "warning", summary, evidence, MASK_ADVICE)
+    elif (
+        inspection.installed or inspection.consumers or inspection.state or "rocm-sdk-core" in inspection.distributions
+    ):
+        yield Problem("igpu-first", "error", summary, evidence, f"{BY_FIX} to hide it at activation.", PIN)
+
+
+def override(inspection: Inspection) -> Iterator[Problem]:
+    """An override that the installed build does not need."""
+    value = inspection.variables.get(OVERRIDE)
+    presented = override_target(value or "")
+    real = [arch for arch in inspection.targets if arch != presented]
+    if not value or not inspection.gpus or not real:
+        return
+    has_build = bool(inspection.installed and inspection.installed.backend == "rocm")
+    gaps = list(FRAMEWORK.gaps(inspection, [presented]).reasons.values()) if has_build and presented else []
+    if has_build and _may_need_override(inspection, real, has_code=not gaps):
+        return
+    evidence = (inspection.setting(OVERRIDE), f"the kernel reports {', '.join(real)}, not {presented or 'that'}", *gaps)
+    summary, remedy = f"a stale {OVERRIDE} presents the GPU as another one", f"{BY_FIX} to clear it at activation."
+    yield Problem("hsa-override-stale", "error" if has_build else "warning", summary, evidence, remedy, PIN)
+
+
+def _may_need_override(inspection: Inspection, real: list[str], has_code: bool) -> bool:
+    if not inspection.known_build and "rocm-sdk-core" not in inspection.distributions:
+        return True  # Of a self-contained build that the recipes do not know, it cannot be told.
+    works = has_code and presented_as(inspection.variables, inspection.targets)
+    return bool(works and FRAMEWORK.gaps(inspection, real).reasons)
+
+
+def sdk(inspection: Inspection) -> Iterator[Problem]:
+    """A devel SDK that is still packed, and a system toolkit beside a wheel runtime of another release."""
+    for kit in inspection.own_toolkits():
+        if kit.layout == "rocm-sdk-devel-unexpanded":
+            summary, evidence = (
+                "the ROCm devel SDK is installed but not expanded",
+                (f"{kit.path} still holds its archive",),
+            )
+            yield Problem("devel-unexpanded", "error", summary, evidence, f"{BY_FIX} to expand it.", PROVIDE_COMPILER)
+    toolkit, core = inspection.working_toolkit, inspection.distributions.get("rocm-sdk-core")
+    if not toolkit or not core or toolkit.layout not in ("system", "distribution") or not inspection.builds_gpu_code:
+        return
+    if not same_release(toolkit.version or "", core.version):
+        summary = "the ROCm toolkit is not of the environment's runtime version"
+        yield compiler_problem(inspection, "rocm-toolkit-mismatch", summary, builds_take(toolkit), *versions_of([core]))
+
+
+def host_compiler(inspection: Inspection) -> Iterator[Problem]:
+    """HIP takes its C++ headers from a g++."""
+    if (
+        inspection.working_toolkit
+        and inspection.consumers
+        and not any(cxx.complete for cxx in inspection.host.compilers)
+    ):
+        remedy = f"Run `{inspection.root_commands.compiler}`." if inspection.root_commands else "Install g++."
+        summary = "HIP has no C++ headers to build with"
+        yield Problem("host-compiler-unfit", "error", summary, ("no g++ compiles C++ here",), remedy)
+
+
+ANYWHERE: tuple[Check, ...] = (placeholders,)
+OWN: tuple[Check, ...] = (driver_stack, wsl_bridge, wsl_variable, masks, override, sdk, host_compiler)

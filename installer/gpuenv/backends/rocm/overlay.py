@@ -1,0 +1,61 @@
+"""A complete ROCm root over the core wheel, which has no CMake packages, linker names or classic paths."""
+
+import re
+from pathlib import Path
+
+from gpuenv.backends.rocm.releases import PARTS
+from gpuenv.errors import GpuenvError
+from gpuenv.host.amd_toolkits import rocm_parts
+from gpuenv.host.system import System
+from gpuenv.model.host import Toolkit
+from gpuenv.rules.toolkits import missing_parts
+from gpuenv.toolchain.tree import Link, Text, Tree, entries, linker_names, wrapper
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_DRIVERS = ("clang", "clang++", "amdclang", "amdclang++")
+
+
+def rocm_overlay(core: Path, root: Path, archs: tuple[str, ...], system: System) -> Tree:
+    """Links into the wheel, with what builds expect and it lacks."""
+    llvm = core / "lib/llvm"
+    libraries = [entry.name for entry in entries(core / "lib")]
+    lacking = missing_parts(Toolkit("rocm", "rocm-sdk-core", str(core), parts=rocm_parts(system, str(core))), PARTS)
+    if lacking or not (llvm / "bin/clang++").exists():
+        raise GpuenvError(
+            f"the ROCm SDK at {core} lacks {' and '.join(lacking) or 'its compiler'}",
+            "The environment is as it was. Check that the index serves AMD's rocm-sdk-core, not a placeholder.",
+        )
+    tree: Tree = {entry.name: Link(entry) for entry in entries(core) if entry.name != "lib"}
+    # All of lib is mirrored, because a library looks for its own dependencies beside the link it was loaded by.
+    tree |= {f"lib/{name}": Link(core / "lib" / name) for name in libraries if name not in ("llvm", "cmake")}
+    tree |= {f"lib/{name}": Link(target) for name, target in linker_names(libraries).items()}
+    tree |= {f"lib/llvm/{entry.name}": Link(entry) for entry in entries(llvm) if entry.name != "bin"}
+    tree |= {f"lib/llvm/bin/{entry.name}": Link(entry) for entry in entries(llvm / "bin")}
+    tree |= {"llvm": Link("lib/llvm"), "amdgcn": Link(llvm / "amdgcn")}
+    # Newer wheels pin --rocm-path in a config file and ignore ROCM_PATH; the command line beats both.
+    # -isystem keeps a distribution's /usr/include/hip from winning.
+    flags = (
+        "--start-no-unused-arguments",
+        f"--rocm-path={root}",
+        "-isystem",
+        f"{root}/include",
+        "--end-no-unused-arguments",
+    )
+    tree |= {
+        f"lib/llvm/bin/{name}": wrapper(llvm / "bin" / name, *flags)
+        for name in _DRIVERS
+        if (llvm / "bin" / name).exists()
+    }
+    values = {"@ARCHS@": ";".join(archs), "@VERSION@": _hip_version(core)}
+    for name in ("hip/hip-config.cmake", "hip/hip-config-version.cmake", "hip-lang/hip-lang-config.cmake"):
+        text = (_TEMPLATES / name.partition("/")[2]).read_text()
+        tree[f"lib/cmake/{name}"] = Text(re.sub("@[A-Z]+@", lambda found: values[found[0]], text))
+    return tree
+
+
+def _hip_version(core: Path) -> str:
+    for path in (core / "share/hip/version", core / "include/hip/hip_version.h"):
+        text = path.read_text(errors="replace") if path.exists() else ""
+        if len(parts := re.findall(r"HIP_VERSION_(?:MAJOR|MINOR|PATCH)[= ]+(\d+)", text)) >= 3:
+            return ".".join(parts[:3])
+    return "0"

@@ -1,0 +1,72 @@
+"""The mechanism behind recipes: named sections of entries, each typed and checked when it is first used."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from gpuenv.errors import Refusal
+from gpuenv.records import DataError, decode
+
+E = TypeVar("E")
+HINT = "Correct the file or move it away; docs/recipes.md lists the keys."
+_LIST_EDITS = {"add", "remove"}
+
+
+class RecipeFile(NamedTuple):
+    path: str
+    data: dict[str, Any]
+
+
+class Catalog:
+    """Later files add entries to earlier ones, or change the keys that they state."""
+
+    def __init__(self, files: Sequence[RecipeFile]) -> None:
+        self.files: Sequence[RecipeFile] = files
+
+    def origin(self, section: str, name: str) -> str:
+        """The last file that states this entry."""
+        return next(str(file.path) for file in reversed(self.files) if name in file.data.get(section, ()))
+
+
+class Section(Generic[E]):
+    """Like a cached property, whose value is the entries by name."""
+
+    def __init__(self, kind: type[E]) -> None:
+        self._kind = kind
+
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, catalog: Catalog, _owner: type) -> dict[str, E]:
+        stated: dict[str, dict[str, Any]] = {}
+        decoded = {}
+        for file in catalog.files:
+            defaults = {key: file.data[key] for key in ("source", "reviewed") if key in file.data}
+            try:
+                for name, keys in _table(file.data.get(self._name, {}), self._name).items():
+                    entry = f"{self._name}.{name}"
+                    stated[name] = _merged(stated.get(name, {}), defaults | _table(keys, entry), entry)
+                    decoded[name] = decode(self._kind, stated[name], entry, strict=True)
+            except DataError as error:
+                raise Refusal(f"recipe {file.path}: {error}", HINT) from None
+        vars(catalog)[self._name] = decoded
+        return decoded
+
+
+def _table(data: object, key: str) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise DataError(key, "must be a table")
+    return data
+
+
+def _merged(earlier: dict[str, Any], stated: dict[str, Any], entry: str) -> dict[str, Any]:
+    return earlier | {key: _edited(earlier.get(key), value, f"{entry}.{key}") for key, value in stated.items()}
+
+
+def _edited(earlier: Any, value: Any, key: str) -> Any:
+    """`{ add = [...], remove = [...] }` edits a list. Any other value replaces what was there."""
+    if not isinstance(value, dict) or not value or not value.keys() <= _LIST_EDITS:
+        return value
+    if not all(isinstance(part, list) for part in (earlier or [], *value.values())):
+        raise DataError(key, "can be added to only if it is a list, and with a list")
+    kept = [item for item in earlier or () if item not in value.get("remove", ())]
+    return kept + [item for item in value.get("add", ()) if item not in kept]

@@ -1,0 +1,68 @@
+"""What each distribution's compiled libraries were built for, read from the binaries."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.environment.distributions import Distribution, matches, source_folder
+from gpuenv.model.builds import Line
+from gpuenv.rules.lines import line_of_library
+from gpuenv.toolchain.binaries import embedded_targets
+from gpuenv.toolchain.elf import open_elf
+
+
+class Library(NamedTuple):
+    path: Path
+    needed: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Extension:
+    dist: Distribution
+    libraries: tuple[Library, ...]
+    runtimes: Mapping[str, Line]
+    """The GPU runtime libraries that it loads, such as libcudart.so.12."""
+
+    @property
+    def targets(self) -> list[str]:
+        return sorted({target for library in self.libraries for target in library.targets})
+
+    @property
+    def file_names(self) -> set[str]:
+        return {library.path.name for library in self.libraries}
+
+    def linking(self, patterns: Collection[str]) -> list[Library]:
+        """Its libraries that need one of these from another package."""
+        own = self.file_names
+        return [lib for lib in self.libraries if any(matches(n, patterns) and n not in own for n in lib.needed)]
+
+
+def libraries_of(dist: Distribution) -> list[Path]:
+    """Its shared libraries, those of an editable install included."""
+    files = [file for file in dist.files(".so") if re.search(r"\.so(\.\d+)*$", file.name)]
+    if (source := source_folder(dist)) and source[1]:
+        files += [file for pattern in ("*.so", "[!.]*/*.so", "[!.]*/*/*.so") for file in source[0].glob(pattern)]
+    return files
+
+
+def read_extension(dist: Distribution, recipes: Recipes) -> Extension:
+    """Libraries that are missing or damaged are left out."""
+    libraries = []
+    for path in libraries_of(dist):
+        with open_elf(path) as elf:
+            if elf:
+                libraries.append(Library(path, tuple(elf.needed()), embedded_targets(elf)))
+    needed = {name for library in libraries for name in library.needed}
+    runtimes = {name: line for name in sorted(needed) if (line := line_of_library(name, recipes))}
+    return Extension(dist, tuple(libraries), runtimes)
+
+
+def wheel_library_folders(site: Path, recipes: Recipes) -> list[Path]:
+    """Where the vendors' wheels have put libraries."""
+    return [
+        folder for entry in recipes.libraries.values() for name in entry.folders for folder in sorted(site.glob(name))
+    ]

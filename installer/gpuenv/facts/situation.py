@@ -1,0 +1,42 @@
+"""All that planning starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.environment.facts import Environment
+from gpuenv.model.builds import InstalledBuild
+from gpuenv.model.host import Host
+from gpuenv.model.intent import Intent
+from gpuenv.model.prefix import Interpreter
+from gpuenv.model.request import Request
+
+
+@dataclass(frozen=True)
+class Situation:
+    request: Request
+    host: Host
+    environment: Environment
+    recipes: Recipes
+    environ: Mapping[str, str]
+    python_at_hand: Interpreter
+    installed: InstalledBuild | None = None
+    """The framework in the environment."""
+    demands: Mapping[str, str] = field(default_factory=dict)
+    """The user's packages that limit the framework's version, each with its limit."""
+    pip_constraints: tuple[str, ...] = ()
+    """Those in pip's own files, which a PIP_CONSTRAINT variable would otherwise hide."""
+
+    @property
+    def intent(self) -> Intent:
+        return self.request.intent
+
+    @property
+    def target_hosts(self) -> tuple[Host, ...]:
+        """The machines that the environment is for."""
+        return self.intent.machines or (self.host,)
+
+    def intending(self, **parts: Any) -> "Situation":
+        """The same, with these parts of the intent replaced."""
+        return replace(self, request=replace(self.request, intent=replace(self.intent, **parts)))

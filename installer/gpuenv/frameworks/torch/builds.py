@@ -1,0 +1,84 @@
+"""Every build of torch that the recipes know."""
+
+import itertools
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from gpuenv.catalog.entries import TorchRelease
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.model import archs
+from gpuenv.model.builds import Build, Runtime
+from gpuenv.model.vendors import CPU, BackendName
+from gpuenv.versions import numbers
+
+
+def known_builds(backend: BackendName, machine: str, recipes: Recipes) -> list[Build]:
+    """Newest torch first. Within a release: PyPI's build or AMD's multi-arch one, then the newest runtime."""
+    builds = _amds_builds(machine, recipes) if backend == "rocm" else _pytorchs_builds(machine, recipes)
+    return sorted((build for build in builds if build.runtime.backend == backend), key=_rank, reverse=True)
+
+
+def _rank(build: Build) -> tuple[Version, bool, tuple[int, ...]]:
+    return Version(build.release), build.on_pypi or build.runtime.style == "multi-arch", numbers(build.runtime.version)
+
+
+def _pytorchs_builds(machine: str, recipes: Recipes) -> Iterator[Build]:
+    for version, release in recipes.torch.items():
+        if machine not in release.machines:
+            continue
+        for tag in release.builds:
+            if tag in recipes.cpu_build:
+                index = recipes.cpu_build[tag]
+                yield _build(version, release, tag, Runtime(CPU, index=index.index), (), index.size_mb, machine)
+                continue
+            cuda = recipes.cuda_build[tag]
+            nvcc = recipes.cuda[cuda.cuda]
+            pin = release.cuda_toolkit.get(tag, nvcc.pip)
+            runtime = Runtime("cuda", cuda.cuda, archs.sm_names(nvcc.targets), cuda.index, toolkit_pin=pin)
+            if targets := release.targets.get(tag, cuda.targets).get(machine):
+                yield _build(version, release, tag, runtime, archs.sm_names(targets), cuda.size_mb, machine)
+
+
+def _build(
+    version: str,
+    release: TorchRelease,
+    tag: str,
+    runtime: Runtime,
+    targets: tuple[str, ...],
+    size_mb: int,
+    machine: str,
+) -> Build:
+    return Build(
+        "torch",
+        version,
+        tag,
+        runtime,
+        targets,
+        {"torchvision": release.torchvision, "torchaudio": release.build_torchaudio.get(tag, release.torchaudio)},
+        also=release.also,
+        on_pypi=release.pypi.get(machine) == tag,
+        python=release.python,
+        glibc=release.build_glibc.get(tag, release.glibc),
+        size_mb=size_mb,
+    )
+
+
+def _amds_builds(machine: str, recipes: Recipes) -> Iterator[Build]:
+    for version, release in recipes.rocm.items():
+        if machine not in release.machines:
+            continue
+        for name, trio in itertools.product(release.indexes, release.trios):
+            index = recipes.rocm_index[name]
+            yield Build(
+                "torch",
+                trio.torch,
+                f"rocm{version}",
+                Runtime("rocm", version, index.targets, index.url, index.style, index.overrides),
+                index.targets,
+                {"torchvision": trio.torchvision, "torchaudio": trio.torchaudio},
+                with_kernels=("torch", "torchvision"),
+                python=release.python,
+                glibc=release.glibc,
+                size_mb=release.size_mb,
+            )

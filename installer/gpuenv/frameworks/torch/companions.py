@@ -1,0 +1,135 @@
+"""Packages that were built for another torch or another runtime."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from gpuenv.environment.distributions import Distribution, allows, normalise
+from gpuenv.facts.extensions import Extension, wheel_library_folders
+from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.reports import rebuild_command
+from gpuenv.frameworks.torch.installed import FAMILY
+from gpuenv.model.builds import InstalledBuild
+from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
+from gpuenv.model.vendors import CPU
+from gpuenv.rules.lines import line_of
+from gpuenv.rules.pins import pin_of
+from gpuenv.toolchain.elf import open_elf
+from gpuenv.versions import major_minor, major_of
+
+LIBRARY_NAMES = ("libtorch.so", "libtorch_*.so", "libc10.so", "libc10_*.so")
+_SYMBOL = re.compile(r"_ZNK?(3c10|2at|5torch|6caffe2)")
+
+
+def companions(inspection: Inspection) -> Iterator[Problem]:
+    """Each package whose metadata, build tag or binaries do not go with the installed torch."""
+    torch = inspection.installed
+    if not torch:
+        return
+    tied = {dist.name for dist in inspection.named("torch-companions")} - {"torch"}
+    tied |= {name for name, extension in inspection.extensions.items() if extension.linking(LIBRARY_NAMES)}
+    for name in sorted(tied | inspection.situation.demands.keys()):
+        dist = inspection.distributions[name]
+        evidence = [*_unmet(inspection, dist, torch), *_other_build(dist, torch), *_out_of_step(inspection, dist)]
+        if name in tied and (extension := inspection.extensions.get(name)):
+            evidence += [*_other_runtime(inspection, extension, torch), *_missing_symbols(inspection, extension)]
+        if evidence:
+            repair = _matching_release(inspection, name)
+            remedy = f"{BY_FIX} to install the release that matches." if repair else _advice(inspection, dist, torch)
+            summary = f"{name} {dist.version} does not match {torch}"
+            severity: Severity = "error" if name in tied else "warning"
+            yield Problem("companion-mismatch", severity, summary, tuple(evidence), remedy, repair, (name,))
+
+
+def _advice(inspection: Inspection, dist: Distribution, torch: InstalledBuild) -> str:
+    if dist.name in inspection.situation.demands and dist.name not in inspection.extensions:
+        return "Install a release that accepts this torch, or another torch with `gpuenv install --torch`."
+    return f"Install its build for {torch}, or in the activated environment {rebuild_command(dist)}."
+
+
+def _matching_release(inspection: Inspection, name: str) -> Repair | None:
+    build = inspection.known_build
+    if not build or name not in build.companions or inspection.environment.conda_owns("torch"):
+        return None
+    pin = pin_of(build, name, inspection.targets, mirrored=bool(inspection.situation.request.remembered.index_url))
+    if pin.from_vendor:
+        return Repair(replace=(name,), vendor=(pin.requirement,))
+    return Repair(replace=(name,), pypi=(pin.requirement, f"torch=={build.release}"))
+
+
+def _unmet(inspection: Inspection, dist: Distribution, torch: InstalledBuild) -> Iterator[str]:
+    recorded = inspection.distributions.get("torch", torch).version
+    for need in dist.requirements(inspection.prefix.python or ""):
+        if normalise(need.name) == "torch" and not allows(need, recorded) and not allows(need, torch.version):
+            yield f"it requires torch{need.specifier}"
+
+
+def _tag_of(dist: Distribution) -> str:
+    """PyPI's torchvision and torchaudio keep their tag out of the metadata."""
+    file = dist.info.parent / dist.name / "version.py"
+    text = file.read_text(errors="replace") if dist.name in FAMILY and file.exists() else ""
+    stated = re.search(r"__version__.*\+([\w.]+)", text)
+    return stated[1] if stated else dist.version.partition("+")[2]
+
+
+def _other_build(dist: Distribution, torch: InstalledBuild) -> Iterator[str]:
+    tag = _tag_of(dist)
+    if (made_for := re.search(r"torch\.?(\d+\.\d+)", tag)) and made_for[1] != major_minor(torch.release):
+        yield f"its build tag says torch {made_for[1]}"
+    backend = re.match(r"cu\d\d|rocm|cpu", tag)
+    own = f"cu{major_of(torch.runtime)}" if torch.backend == "cuda" else torch.backend
+    # A GPU build of a companion runs beside a CPU torch only if it loads, which the binaries tell.
+    if backend and backend[0] != own and (torch.backend != CPU or dist.name in FAMILY):
+        yield f"it is a {tag} build"
+
+
+def _out_of_step(inspection: Inspection, dist: Distribution) -> Iterator[str]:
+    """While it moved in step with torch, torchaudio had to match it; a later one does not say so."""
+    build = inspection.known_build
+    expected = build.companions.get(dist.name) if build else None
+    if not build or not expected or "Requires-Dist: torch" in dist.header:
+        return
+    if major_minor(build.release) == major_minor(expected) != major_minor(dist.version):
+        yield f"torch {build.release} goes with {dist.name} {expected}"
+
+
+def _other_runtime(inspection: Inspection, extension: Extension, torch: InstalledBuild) -> Iterator[str]:
+    own = line_of(torch.backend, torch.runtime, inspection.recipes)
+    if not extension.runtimes or own in extension.runtimes.values():
+        return
+    needs = f"it needs {', '.join(extension.runtimes)}, and torch loads"
+    if torch.backend == CPU:
+        # A package with builds for many runtimes, as bitsandbytes has, has one for the CPU too.
+        if extension.linking(LIBRARY_NAMES):
+            yield f"{needs} no GPU runtime"
+        return
+    folders = wheel_library_folders(extension.dist.info.parent, inspection.recipes)
+    same_vendor = [name for name, line in extension.runtimes.items() if line.backend == own.backend]
+    if not any((folder / name).exists() for folder in folders for name in same_vendor):
+        yield f"{needs} {own}"
+
+
+def _missing_symbols(inspection: Inspection, extension: Extension) -> Iterator[str]:
+    wanted: set[str] = set()
+    defined: set[str] = set()  # A package may itself define names in torch's namespaces.
+    linking = extension.linking(LIBRARY_NAMES)
+    for library in linking:
+        with open_elf(library.path) as elf:
+            undefined = set(elf.undefined()) if elf else set()
+            wanted.update(filter(_SYMBOL.match, undefined))
+            if elf and linking[1:]:
+                defined |= set(elf.names().decode(errors="replace").split("\0")) - undefined
+    offered = _torch_symbols(inspection) if wanted else set()
+    if offered and (missing := sorted(name for name in wanted - defined if name.encode() not in offered)):
+        yield f"it needs {len(missing)} symbols that this torch lacks, such as {missing[0][:120]}"
+
+
+@functools.lru_cache(maxsize=1)
+def _torch_symbols(inspection: Inspection) -> set[bytes]:
+    assert inspection.prefix.site
+    names: set[bytes] = set()
+    for folder in (inspection.prefix.site / "torch/lib", inspection.prefix.path / "lib"):
+        for library in (file for pattern in LIBRARY_NAMES for file in folder.glob(pattern)):
+            with open_elf(library) as elf:
+                names.update(elf.names().split(b"\0") if elf else ())
+    return names

@@ -1,0 +1,71 @@
+"""Child process, in the environment's Python: import torch, and compare its GPU results with the CPU's.
+
+Its argument is JSON: `gpus`, the archs to compute on, and `companions` to import. It prints JSON.
+"""
+
+import importlib
+import json
+import sys
+from typing import Any
+
+
+def compute(torch: Any, device: str) -> dict[str, Any]:
+    generator = torch.Generator().manual_seed(torch.initial_seed())
+    shapes = ((64, 96), (96, 32), (2, 3, 24, 24), (8, 3, 3, 3))
+    left, right, images, weights = (torch.randn(*shape, generator=generator).to(device) for shape in shapes)
+    weights.requires_grad_()
+    features = torch.nn.functional.conv2d(images, weights)
+    features.square().mean().backward()
+    results = {"matmul": left @ right, "convolution": features, "backward pass": weights.grad}
+    return {name: value.detach().cpu() for name, value in results.items()}
+
+
+def wrong_operations(torch: Any, device: str) -> list[str]:
+    wanted, got = compute(torch, "cpu"), compute(torch, device)
+    # Loose enough for TF32, which convolutions use by default.
+    return [name for name in wanted if not (got[name] - wanted[name]).abs().max() <= 0.02 * wanted[name].abs().max()]
+
+
+def compare_gpus(torch: Any, gpus: list[str]) -> list[str]:
+    torch.cuda.init()
+    torch.seed()
+    checked = []
+    for index in range(torch.cuda.device_count()):
+        properties = torch.cuda.get_device_properties(index)
+        arch = (
+            properties.gcnArchName.partition(":")[0]
+            if torch.version.hip
+            else f"sm_{properties.major}{properties.minor}"
+        )
+        if arch in gpus:
+            if wrong := wrong_operations(torch, f"cuda:{index}"):
+                raise RuntimeError(
+                    f"on GPU {index} ({properties.name}) the {' and the '.join(wrong)} differ from the CPU's"
+                )
+            checked.append(f"GPU {index} ({properties.name})")
+    if not checked:
+        raise RuntimeError("torch sees no GPU that this environment is for")
+    return checked
+
+
+def main(job: dict[str, Any]) -> dict[str, object]:
+    report: dict[str, object] = {}
+    doing = "import torch"
+    try:
+        torch = importlib.import_module("torch")
+        version = importlib.import_module("torch.version")
+        built_for = [name for name, key in (("rocm", "hip"), ("cuda", "cuda")) if getattr(version, key, None)]
+        report |= {"version": str(version.__version__), "backend": [*built_for, "cpu"][0]}
+        for name in job["companions"]:
+            doing = f"import {name}"
+            importlib.import_module(name)
+        if job["gpus"]:
+            doing = "computing on the GPU"
+            report["checked"] = compare_gpus(torch, job["gpus"])
+    except Exception as error:
+        report["error"] = f"{doing} failed: {(str(error).strip() or repr(error)).splitlines()[0]}"
+    return report
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(main(json.loads(sys.argv[1]))))

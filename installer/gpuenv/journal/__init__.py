@@ -1,0 +1,1 @@
+"""Changes to an environment that happen together or not at all, and can be undone."""

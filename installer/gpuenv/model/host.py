@@ -1,0 +1,133 @@
+"""What is known about a machine. `dataclasses.asdict` of a Host is its profile."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuenv.model.vendors import BACKEND_OF, BackendName, VendorName
+
+DriverState = Literal["fine", "absent", "mismatched", "hanging", "broken"]
+Layout = Literal[
+    "system",
+    "distribution",
+    "conda",
+    "pip",
+    "gpuenv",
+    "rocm-sdk-core",
+    "rocm-sdk-devel-unexpanded",
+    "rocm-sdk-devel",
+    "stray",
+]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    vendor: VendorName
+    name: str
+    arch: str | None
+    integrated: bool = False
+    usable: bool = True
+    """The vendor's own kernel driver is bound to it."""
+    kernel_driver: str | None = None
+    address: str | None = None
+    pci_id: str | None = None
+    windows_driver: str | None = None
+    sources: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def backend(self) -> BackendName:
+        return BACKEND_OF[self.vendor]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.arch or 'unknown arch'})"
+
+
+@dataclass(frozen=True)
+class NvidiaDriver:
+    state: DriverState
+    version: str | None = None
+    """The loaded kernel module's; under WSL, the Windows driver's."""
+    library_version: str | None = None
+    cuda: str | None = None
+    detail: str = ""
+    source: str = ""
+    status: int | None = None
+    """The error number behind `detail`, where a library gave one."""
+
+
+@dataclass(frozen=True)
+class AmdDriver:
+    state: Literal["fine", "absent", "no-device", "no-access"]
+    node_order: tuple[str, ...] = ()
+    """Each KFD node's gfx_target_version in the runtime's order: 0 for a CPU, ? for a hidden node."""
+    detail: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Wsl:
+    version: int
+    dxg: bool = False
+    dxcore: bool = False
+    adapter_problem: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class HostCompiler:
+    family: Literal["gcc", "clang"]
+    version: str
+    path: str
+    default: bool = False
+    """A build would run it unasked: as `$CC`, `$CXX`, `gcc`, `g++` or `c++`."""
+    complete: bool = True
+    """It can compile C++, and finds its own headers."""
+    conda: bool = False
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    backend: BackendName
+    layout: Layout
+    path: str
+    version: str | None = None
+    compiler: str | None = None
+    source: str = ""
+    targets: tuple[str, ...] = ()
+    """What its compiler says it can build for."""
+    max_gcc: int | None = None
+    parts: dict[str, str] = field(default_factory=dict)
+    """The folders that hold its parts, such as `include`, `lib`, `linker`, `clang`, `bitcode` and `cmake`."""
+
+    @property
+    def pointers(self) -> list[str]:
+        """What led to it: the names of variables, and the labels below."""
+        return self.source.split(", ")
+
+
+ON_PATH, USUAL_PLACE, IN_ENVIRONMENT, IN_STATE = "PATH", "its usual place", "the environment", "the environment's state"
+
+
+@dataclass(frozen=True)
+class Host:
+    gpus: tuple[Gpu, ...]
+    nvidia_driver: NvidiaDriver | None = None
+    amd_driver: AmdDriver | None = None
+    wsl: Wsl | None = None
+    toolkits: tuple[Toolkit, ...] = ()
+    compilers: tuple[HostCompiler, ...] = ()
+    machine: str = "x86_64"
+    kernel: str = ""
+    glibc: str | None = None
+    libstdcxx: str | None = None
+    container: str | None = None
+    sources: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def node_order(self) -> tuple[str, ...]:
+        return self.amd_driver.node_order if self.amd_driver else ()
+
+    def gpus_for(self, backend: BackendName) -> list[Gpu]:
+        """The usable GPUs of this backend; integrated ones count only where there is no discrete card."""
+        usable = [gpu for gpu in self.gpus if gpu.usable and gpu.backend == backend]
+        return [gpu for gpu in usable if not gpu.integrated] or usable

@@ -1,0 +1,43 @@
+"""What a stack must fit, and the ways in which it may not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str | None
+    windows: bool = False
+    runtime: str | None = None
+    """The newest release of the runtime that it runs natively, which is all that a Jetson tells."""
+
+    def __str__(self) -> str:
+        return f"driver {self.version}" if self.version else f"a driver for release {self.runtime}"
+
+
+@dataclass(frozen=True)
+class Needs:
+    archs: tuple[str, ...]
+    machine: str
+    glibc: str
+    python: str | None
+    drivers: tuple[Driver, ...] = ()
+    wsl: bool = False
+    devel: bool = False
+    demands: Mapping[str, str] = field(default_factory=dict)
+    """The installed packages that limit the framework's version, each with its limit."""
+    native_compiler: bool = True
+    """False lets the compiler build an older target's code for a GPU that it does not know."""
+
+    def in_words(self) -> str:
+        """For a sentence that says what fits, or that nothing does."""
+        python = [f"Python {self.python}"] if self.python else []
+        return ", ".join([*self.archs, *map(str, self.drivers[:1]), *python, f"glibc {self.glibc}"])
+
+
+class Misfit(NamedTuple):
+    constraint: str
+    """`driver`, `python`, `glibc`, `packages`, `wsl`, `devel`, `known-bad`, or a target's name."""
+    text: str
+    cure: str = ""

@@ -1,0 +1,19 @@
+"""What one run is asked to do."""
+
+from dataclasses import dataclass, field
+
+from gpuenv.model.intent import Intent
+from gpuenv.model.prefix import Interpreter
+from gpuenv.model.problem import Repair
+
+
+@dataclass(frozen=True)
+class Request:
+    intent: Intent = field(default_factory=Intent)
+    """The flags of this run over what is remembered."""
+    python: Interpreter | None = None
+    conda: bool = False
+    repair: Repair | None = None
+    """Set by `fix`, which changes no more than this asks for."""
+    remembered: Intent = field(default_factory=Intent)
+    """The part of `intent` that came from the state."""

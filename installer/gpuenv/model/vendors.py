@@ -1,0 +1,27 @@
+"""The GPU vendors, and the names that belong to each."""
+
+from typing import Literal, NamedTuple
+
+BackendName = Literal["cuda", "rocm", "cpu"]
+VendorName = Literal["nvidia", "amd"]
+CPU: BackendName = "cpu"
+
+
+class Vendor(NamedTuple):
+    name: VendorName
+    title: str
+    pci_id: int
+    backend: BackendName
+    runtime_title: str
+    arch_pattern: str
+
+
+VENDORS = (
+    Vendor("nvidia", "NVIDIA", 0x10DE, "cuda", "CUDA", r"sm_[1-9][0-9]{1,2}[af]?"),
+    Vendor("amd", "AMD", 0x1002, "rocm", "ROCm", r"gfx[1-9][0-9]?[0-9a-f]{2}"),
+)
+"""In order of preference, for a machine with a card of each."""
+BACKEND_OF = {vendor.name: vendor.backend for vendor in VENDORS}
+VENDOR_TITLES = {vendor.name: vendor.title for vendor in VENDORS}
+VENDOR_BY_PCI_ID = {vendor.pci_id: vendor.name for vendor in VENDORS}
+RUNTIME_TITLES = {CPU: "CPU", **{vendor.backend: vendor.runtime_title for vendor in VENDORS}}

@@ -1,0 +1,57 @@
+"""The intent of an environment whose state records none: the least that explains what was installed."""
+
+import itertools
+from dataclasses import replace
+
+from gpuenv.backends import backend_named
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.builds import Stack
+from gpuenv.model.intent import Intent
+from gpuenv.model.needs import Driver, Needs
+from gpuenv.model.state import State
+from gpuenv.model.vendors import CPU
+from gpuenv.plan.arch_flag import ArchList
+from gpuenv.plan.selection import first_fit, is_wished, stacks_of
+from gpuenv.rules.evidence import backend_from_gpus
+from gpuenv.rules.lines import line_of
+
+
+def infer_intent(situation: Situation, state: State) -> Intent:
+    """A bare `install` with it keeps the environment as it is, on the machine that it was made on."""
+    preferred = backend_from_gpus(situation.host.gpus)
+    overruled = preferred and preferred.backend != state.backend and situation.host.gpus_for(state.backend)
+    intent = Intent(
+        backend=state.backend if state.backend == CPU or overruled else None,
+        arch=str(ArchList(state.archs, state.ptx)) if state.archs and not state.detected else None,
+        devel=bool(state.toolchain and state.toolchain.kind.endswith("-devel")),
+        index_url=state.index_url,
+    )
+    backend = backend_named(state.backend)
+    builds = FRAMEWORK.builds(state.backend, situation.host.machine, situation.recipes)
+    version = next((build.runtime.version for build in builds if build.label == state.build), None)
+    version = version or (state.toolchain.version if state.toolchain else "")
+    drivers = [None] if state.detected else [None, backend.oldest_driver(version, state.archs, situation.recipes)]
+    releases = [None, state.build.partition("+")[0], state.build] if state.build else [None]
+    for release, driver in itertools.product(releases, drivers):
+        allowed = [build for build in builds if not release or is_wished(release, build.release, build.tag)]
+        chosen = first_fit(stacks_of(allowed), _needs(situation, state, driver or state.driver), situation.recipes)
+        if chosen and _explains(chosen, state, situation.recipes):
+            return replace(intent, release=release, driver=driver)
+    return intent
+
+
+def _needs(situation: Situation, state: State, driver: str | None) -> Needs:
+    host, python = situation.host, situation.environment.prefix.python
+    drivers = (Driver(driver),) if driver else ()
+    return Needs(state.archs, host.machine, host.glibc or "", python, drivers, demands=situation.demands)
+
+
+def _explains(stack: Stack, state: State, recipes: Recipes) -> bool:
+    if state.build:
+        return stack.label == state.build
+    if not state.toolchain:
+        return True
+    lines = {line_of(state.backend, version, recipes) for version in (stack.runtime.version, state.toolchain.version)}
+    return len(lines) == 1

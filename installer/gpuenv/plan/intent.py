@@ -1,0 +1,69 @@
+"""Join this run's flags with what the environment remembers."""
+
+from dataclasses import fields, replace
+
+from gpuenv.facts.situation import Situation
+from gpuenv.model import archs
+from gpuenv.model.host import Host, Toolkit
+from gpuenv.model.intent import Intent
+from gpuenv.model.vendors import BackendName
+from gpuenv.plan.arch_flag import parse_archs
+from gpuenv.plan.inference import infer_intent
+from gpuenv.privacy import without_login
+from gpuenv.rules.evidence import BACKEND_VARIABLE, backend_from_gpus, backend_from_variables
+
+
+def recall(situation: Situation) -> Situation:
+    """The same situation, whose intent is completed from the state. A flag replaces its part."""
+    state, flags = situation.environment.state, situation.intent
+    if not state:
+        return situation
+    remembered = _still_standing(state.intent or infer_intent(situation, state), flags)
+    if _backend_asked_for(situation, state.backend) != state.backend:
+        remembered = for_another_backend(remembered, remembered)
+    kept = {part.name: value for part in fields(Intent) if (value := getattr(remembered, part.name))}
+    return replace(situation, request=replace(situation.request, intent=replace(flags, **kept), remembered=remembered))
+
+
+def _still_standing(stored: Intent, flags: Intent) -> Intent:
+    gone = {part.name for part in fields(Intent) if getattr(flags, part.name) != part.default}
+    gone.add("no_framework")  # It holds for its own run. `add` and `fix` go by what is installed.
+    if flags.machines:  # They say what the targets and the driver are.
+        gone |= {"arch", "driver"}
+    if flags.no_framework:
+        gone.add("release")
+    return Intent(**{part.name: getattr(stored, part.name) for part in fields(Intent) if part.name not in gone})
+
+
+def _backend_asked_for(situation: Situation, recorded: BackendName) -> BackendName:
+    flags = situation.intent
+    if flags.backend:
+        return flags.backend
+    if flags.arch is not None:
+        return archs.backend_of(parse_archs(flags.arch, situation.recipes).names[0])
+    gpus = [gpu for host in flags.machines for gpu in host.gpus if gpu.usable]
+    choice = backend_from_variables(situation.environ, [BACKEND_VARIABLE])
+    if not choice and all(gpu.backend != recorded for gpu in gpus):
+        choice = backend_from_gpus(gpus)
+    return choice.backend if choice else recorded
+
+
+def for_another_backend(intent: Intent, remembered: Intent) -> Intent:
+    """What still makes sense: the release without its build tag, and a mirror only if it was named just now."""
+    release = intent.release.partition("+")[0] if intent.release else None
+    return Intent(release=release, index_url=None if remembered.index_url else intent.index_url)
+
+
+def storable(intent: Intent) -> Intent:
+    """Without credentials, and with each kind of machine once."""
+    machines = {repr(kind): kind for kind in map(_kind_of, intent.machines)}
+    return replace(
+        intent, machines=tuple(machines.values()), index_url=intent.index_url and without_login(intent.index_url)
+    )
+
+
+def _kind_of(host: Host) -> Host:
+    """What planning reads of a profile."""
+    gpus = {repr(gpu): gpu for gpu in (replace(gpu, address=None) for gpu in host.gpus)}
+    toolkits = tuple(Toolkit(kit.backend, kit.layout, kit.path) for kit in host.toolkits)
+    return replace(host, gpus=tuple(gpus.values()), toolkits=toolkits, compilers=(), kernel="", sources={})

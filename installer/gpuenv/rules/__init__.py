@@ -1,0 +1,1 @@
+"""Pure rules. Each is stated once, and planning, the audit, doctor and verify all ask it."""

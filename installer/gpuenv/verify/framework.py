@@ -1,0 +1,49 @@
+"""The framework's stage: import it, check its build, and on a GPU compare its results with the CPU's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuenv.backends.coverage import missing_code
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.builds import Runtime
+from gpuenv.model.vendors import CPU
+from gpuenv.verify.model import StageResult, Trial
+
+_DEADLINE_S = 600  # Some runtimes build their convolution kernels at first use.
+_AGAIN = "Run `gpuenv install` again"
+
+
+def framework_stage(trial: Trial, gpus: Sequence[str]) -> StageResult:
+    """`gpus` are the archs to compute on."""
+    name, state, installed = FRAMEWORK.name, trial.state, trial.inspection.installed
+    planned = state.build or (installed.version if installed and installed.backend == state.backend else None)
+    if not planned:
+        has = f"; the installed {installed.version} is not a {state.backend} build" if installed else ""
+        return StageResult(name, "skipped", f"this environment was set up without {name}{has}")
+    companions = [other for other in FRAMEWORK.family[1:] if other in trial.inspection.distributions]
+    report = trial.ask(FRAMEWORK.verify_child, {"gpus": gpus, "companions": companions}, _DEADLINE_S)
+    if problem := _wrong_build(trial, report, planned):
+        return StageResult(name, "failed", f"{problem}. {_AGAIN}")
+    build = f"{name} {report['version']}"
+    if "error" in report:
+        return StageResult(name, "failed", f"{build}: {report['error']}")
+    detail = f"{build} imports" + (f", in place of the planned {planned}" if report["version"] != planned else "")
+    if gpus:
+        detail += f"; a matmul, a convolution and a backward pass match the CPU's on {', '.join(report['checked'])}"
+    elif state.backend != CPU:
+        detail += f" and is built for {state.backend}; computing on a GPU was skipped"
+    return StageResult(name, "passed", detail)
+
+
+def _wrong_build(trial: Trial, report: Mapping[str, Any], planned: str) -> str | None:
+    state, installed = trial.state, trial.inspection.installed
+    if "version" not in report:
+        return str(report["error"])
+    build = f"{FRAMEWORK.name} {report['version']}"
+    if report["backend"] != state.backend:
+        return f"{build} is a {report['backend']} build, not the planned {planned}"
+    if not installed or installed.version != report["version"]:
+        return f"Python imports {build}, which is not the one in {trial.inspection.prefix.site}"
+    if state.toolchain and not trial.backend.works_with(state.toolchain.version, installed.runtime):
+        return f"{build} does not match {Runtime(state.backend, state.toolchain.version)} of the compiler"
+    return missing_code(trial.inspection, state)

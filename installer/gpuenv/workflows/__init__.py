@@ -1,0 +1,1 @@
+"""The one way from a request to a verified environment, which install, add and fix all take."""

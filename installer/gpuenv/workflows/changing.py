@@ -1,0 +1,78 @@
+"""Carry out a plan: apply it, audit what it brought, and verify the result."""
+
+from dataclasses import dataclass, replace
+
+from gpuenv.apply.executor import Applied, apply_plan
+from gpuenv.doctor.audit import audit
+from gpuenv.doctor.examination import examine, inspect
+from gpuenv.environment.facts import read_environment
+from gpuenv.errors import GpuenvError
+from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.host.system import System
+from gpuenv.host.toolkits import detect_toolkits
+from gpuenv.journal.transaction import transaction
+from gpuenv.model.activation import ACTIVE
+from gpuenv.model.problem import Problem
+from gpuenv.plan.model import Plan
+from gpuenv.progress import Progress
+from gpuenv.verify.model import LaunchMode, StageResult
+from gpuenv.verify.stages import verify
+from gpuenv.workflows.gathering import with_environment
+
+
+@dataclass(frozen=True)
+class Change:
+    changed: bool
+    applied: Applied
+    warnings: tuple[str, ...]
+    after: Inspection
+    """The environment as a fresh activation gives it."""
+
+
+def carry_out(plan: Plan, situation: Situation, system: System, progress: Progress, command: str) -> Change:
+    """A failure or a failed audit reverses it all."""
+    with transaction(plan.prefix.path, command) as changes:
+        applied = apply_plan(changes, plan, situation.recipes, system, progress)
+        after = _afterwards(plan, situation, system)
+        verdict = audit(after, plan.state, applied.incoming)
+        if verdict.errors:
+            raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(applied)}")
+    return Change(changes.changed, applied, (*applied.warnings, *verdict.doubts), after)
+
+
+def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progress) -> list[StageResult]:
+    """A plan that recorded no targets is verified for this machine's."""
+    state = plan.state
+    if not state.archs:
+        state = replace(state, archs=change.after.targets, compile_archs=change.after.targets)
+    return verify(change.after, state, mode, progress)
+
+
+def _way_on(applied: Applied) -> str:
+    if FRAMEWORK.name in applied.incoming:
+        return "Try another release with --torch, or another --index-url."
+    return "Choose a release built for it, or add the package's source to build it here."
+
+
+def _afterwards(plan: Plan, before: Situation, system: System) -> Inspection:
+    path, host = plan.prefix.path, before.host
+    # A shell that is activated holds the old variables.
+    if plan.pins and system.environ.get(ACTIVE):
+        system = system.with_variables(plan.state.activation.applied_to(system.environ, host.node_order))
+    situation = replace(
+        before, environ=system.environ, request=replace(before.request, intent=plan.state.intent or before.intent)
+    )
+    return inspect(with_environment(situation, read_environment(path)), system)
+
+
+def remaining_problems(change: Change) -> list[Problem]:
+    """What doctor finds now, with the toolkits looked for again."""
+    after = change.after
+    host = replace(after.host, toolkits=detect_toolkits(after.system, str(after.prefix.path)))
+    return [
+        found
+        for found in examine(inspect(replace(after.situation, host=host), after.system))
+        if found.severity != "info"
+    ]

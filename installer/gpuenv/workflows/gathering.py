@@ -1,0 +1,60 @@
+"""Read the facts that every workflow starts from."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gpuenv.catalog.loader import load_recipes
+from gpuenv.doctor.examination import examine, inspect
+from gpuenv.environment.facts import Environment, read_environment
+from gpuenv.environment.interpreters import running_interpreter
+from gpuenv.environment.pip_config import pip_file_settings
+from gpuenv.environment.prefix import read_prefix
+from gpuenv.environment.state import read_state, refuse_if_moved
+from gpuenv.errors import GpuenvError
+from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.host.detect import detect_host
+from gpuenv.host.system import System
+from gpuenv.model.problem import Problem
+from gpuenv.model.request import Request
+from gpuenv.plan.intent import recall
+from gpuenv.rules.evidence import backend_from_variables
+
+
+def gather(
+    path: Path, request: Request, system: System, *, reset: bool = False, ignore_state: bool = False
+) -> Situation:
+    """The machine, the environment and the recipes, with the request completed from what is remembered."""
+    backend_from_variables(system.environ)  # A misspelt backend is refused once, here.
+    recipes, environment = load_recipes(), read_environment(path, ignore_state=ignore_state)
+    if environment.prefix.kind == "venv":  # conda's own cloning rewrites its scripts.
+        refuse_if_moved(environment.prefix, environment.state)
+    toolchain = environment.toolchain
+    host = detect_host(system, recipes, path, toolchain.base if toolchain and toolchain.kind == "system" else None)
+    constraints = tuple(pip_file_settings(path, system.environ).get("constraint", "").split())
+    bare = Situation(
+        request, host, environment, recipes, system.environ, running_interpreter(), pip_constraints=constraints
+    )
+    situation = with_environment(bare, environment)
+    return situation if reset else recall(situation)
+
+
+def with_environment(situation: Situation, environment: Environment) -> Situation:
+    """The same machine and request, with this environment and its framework."""
+    installed = FRAMEWORK.read(environment.prefix.site, environment.distributions)
+    if installed:
+        installed = replace(installed, conda_owned=environment.conda_owns(FRAMEWORK.name))
+    return replace(situation, environment=environment, installed=installed, demands=FRAMEWORK.demands(environment))
+
+
+def diagnose(path: Path, system: System) -> tuple[Inspection, list[Problem]]:
+    """Works whatever condition gpuenv's own files are in."""
+    prefix = read_prefix(path)
+    try:
+        refuse_if_moved(prefix, read_state(prefix))
+        usable_state = True
+    except GpuenvError:
+        usable_state = False  # A check reports why.
+    inspection = inspect(gather(path, Request(), system, ignore_state=not usable_state), system)
+    return inspection, examine(inspection)

@@ -1,0 +1,87 @@
+"""The shape of the code: each layer uses only those below it, and only backends and frameworks know names."""
+
+import ast
+import graphlib
+import re
+
+import pytest
+
+from gpuenv.errors import Refusal
+from gpuenv.model import archs
+from support.plans import host, plan
+from support.tools import CHECKOUT
+
+PACKAGE = CHECKOUT / "installer/gpuenv"
+LAYERS = [
+    {"errors", "privacy", "processes", "progress", "records", "textfiles", "versions", "wording"},
+    {"model", "catalog"},
+    {"host", "environment"},
+    {"journal", "activation", "toolchain"},
+    {"rules"},
+    {"facts"},
+    {"frameworks"},
+    {"backends"},
+    {"plan"},
+    {"apply", "verify"},
+    {"doctor", "packs"},
+    {"workflows"},
+    {"cli", "api", "testing", "__main__"},
+]
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_text())
+    for path in PACKAGE.rglob("*.py")
+    if path != PACKAGE / "__init__.py"
+}
+# The probes and the recipes' sections are per vendor by nature, and one table holds the vendors' names.
+MAY_NAME = ("backends", "frameworks", "host", "catalog", "model.vendors", "model.host", "model.toolchain")
+RELEASED_NAMES = {("cli.plans", "torch"), ("cli.doctor", "torch"), ("model.state", "torch"), ("testing", "torch")}
+
+
+def imports_of(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("gpuenv"):
+            module = node.module.removeprefix("gpuenv").lstrip(".")
+            for alias in node.names:
+                inner = f"{module}.{alias.name}".lstrip(".")
+                yield from {inner if inner in MODULES else module} & MODULES.keys()
+
+
+def level(module):
+    return next(number for number, layer in enumerate(LAYERS) if module.split(".")[0] in layer)
+
+
+def test_each_layer_uses_only_those_below_it():
+    upward = [(name, used) for name, tree in MODULES.items() for used in imports_of(tree) if level(used) > level(name)]
+    assert len(MODULES) > 100 and upward == []
+
+
+def test_there_is_no_import_circle():
+    graph = {name: set(imports_of(tree)) for name, tree in MODULES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == MODULES.keys()
+
+
+def names_in(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and node.value in (
+            "cuda",
+            "rocm",
+            "xpu",
+            "torch",
+            "torchvision",
+            "torchaudio",
+        ):
+            yield node.value
+        for identifier in (getattr(node, key, None) for key in ("id", "attr", "name", "arg", "module")):
+            yield from re.findall("(?i)cuda|rocm|xpu|torch", identifier) if isinstance(identifier, str) else ()
+
+
+def test_nothing_else_asks_which_backend_or_framework_it_has():
+    found = {(name, word) for name, tree in MODULES.items() if not name.startswith(MAY_NAME) for word in names_in(tree)}
+    assert found == RELEASED_NAMES
+
+
+def test_an_unknown_backend_fails_loudly():
+    with pytest.raises(Refusal, match="metal"):
+        plan(host(), backend="metal")
+    with pytest.raises(ValueError, match="m3"):
+        archs.backend_of("m3")
