@@ -80,3 +80,10 @@ def pypi(tmp_path, machine):
             served.add(name, "1.0")
         machine.environ |= {"UV_DEFAULT_INDEX": served.url, "UV_CACHE_DIR": str(tmp_path / "uv-cache")}
         yield served
+
+
+@pytest.fixture(autouse=True)
+def only_marked_tests_download(request, monkeypatch):
+    if not request.node.get_closest_marker("downloads"):
+        monkeypatch.setenv("UV_DEFAULT_INDEX", "file:///mark/this/test/with/downloads")
+        monkeypatch.setenv("GPUENV_TEST_OFFLINE", "1")

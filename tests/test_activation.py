@@ -14,7 +14,8 @@ from gpuenv.environment.prefix import read_prefix
 from gpuenv.model.activation import ACTIVE, Activation, DeviceMask
 from support.tools import check, plain_venv, program, run
 
-SHELLS = ["dash", "bash", "zsh", "fish"]
+ZSH, FISH = (pytest.param(name, marks=pytest.mark.downloads) for name in ("zsh", "fish"))
+SHELLS = ["dash", "bash", ZSH, FISH]
 AWKWARD = 'it\'s a "$HOME" `id` é@PROMPT@\\'
 DUMP = f"{shlex.quote(sys.executable)} -I -c 'import json, os; print(json.dumps(dict(os.environ)))'"
 STALE = {"CUDA_HOME": "/old cuda", "ROCM_PATH": "/opt/rocm", "LD_RUN_PATH": "/mine", "CUDAARCHS": "", "PS1": "$ "}
@@ -112,7 +113,7 @@ def test_leaving_through_a_plain_venv_does_not_damage_path(tmp_path, shell):
     assert after["PATH"] == f"/mine:{os.environ['PATH']}" and "CUDA_HOME" not in after
 
 
-@pytest.mark.parametrize("shell", ["dash", "bash", "zsh"])
+@pytest.mark.parametrize("shell", ["dash", "bash", ZSH])
 def test_a_stock_scripts_prompt_comes_and_goes_unexported(tmp_path, shell):
     activate(env := plain_venv(tmp_path / "env"))
     inside, after, exported = session(
@@ -121,7 +122,7 @@ def test_a_stock_scripts_prompt_comes_and_goes_unexported(tmp_path, shell):
     assert (inside, after) == ("(env) p", "p") and "PS1" not in json.loads(exported)
 
 
-@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+@pytest.mark.parametrize("shell", ["bash", ZSH, FISH])
 def test_an_unexported_variable_stays_unexported_and_no_name_is_left(tmp_path, shell):
     activate(env := own_venv(tmp_path / "env"))
     assign, names = (
@@ -219,6 +220,7 @@ def test_the_mask_holds_only_for_its_gpu_order_and_yields_to_others(
     assert seen.get("ROCR_VISIBLE_DEVICES") == mask
 
 
+@pytest.mark.downloads
 def test_run_and_env_give_the_activations_variables(tmp_path, machine, pypi):
     env = tmp_path / AWKWARD
     machine.gpuenv("install", "--cpu", "--no-torch", "--env", env)

@@ -149,6 +149,7 @@ def test_each_task_and_thread_has_its_own_target():
     assert seen == [("gfx1030",)]
 
 
+@pytest.mark.downloads
 def test_the_activations_target_comes_before_the_gpus(machine, env):
     machine.gpuenv("install", "--arch", "sm_86", "--driver", "470", "--no-torch", "--env", env)
     code = f"import gpuenv; print(gpuenv.current_target(), gpuenv.compile_kernel({KERNEL!r})[:4])"
@@ -157,6 +158,7 @@ def test_the_activations_target_comes_before_the_gpus(machine, env):
     )
 
 
+@pytest.mark.downloads
 def test_a_compiler_that_supports_the_target_is_chosen(bare, monkeypatch, recipes):
     monkeypatch.setenv("CUDA_HOME", toolkit("12.6"))
     with Target.parse("cuda -arch=sm_120"):
@@ -170,6 +172,7 @@ def test_a_compiler_that_supports_the_target_is_chosen(bare, monkeypatch, recipe
         assert list(fatbin_targets(gpuenv.compile_kernel(KERNEL))) == ["sm_70", "sm_90"]
 
 
+@pytest.mark.downloads
 def test_hip_compiles_with_a_bare_core_sdk(bare, monkeypatch, recipes):
     monkeypatch.setenv("ROCM_PATH", str(rocm.core_tree()))
     with Target.parse("rocm -mcpu=gfx1100"):
@@ -189,6 +192,7 @@ def building(**variables):
     }
 
 
+@pytest.mark.downloads
 def test_the_real_tvm_ffi_follows_the_scope(tmp_path):
     code = f"import gpuenv\nwith gpuenv.Target.parse('cuda -model=3090'): exec({consumers.TVM_FFI!r})"
     check(
@@ -204,6 +208,7 @@ def test_the_real_tvm_ffi_follows_the_scope(tmp_path):
 @pytest.mark.parametrize(
     "example", re.findall(r"(?s)```python\n(.*?)```", (CHECKOUT / "docs/api.md").read_text()), ids=lambda _: "example"
 )
+@pytest.mark.downloads
 def test_the_documented_examples(example):
     check(sys.executable, "-c", example, env=building())
 
@@ -212,10 +217,11 @@ def test_the_documented_examples(example):
     ("line", "offered"),
     [("gpuenv ver", "verify"), ("gpuenv install --no-t", "--no-torch"), ("gpuenv env --format d", "dotenv")],
 )
+@pytest.mark.downloads
 def test_completion_in_real_shells(line, offered):
     bash, fish, zsh = (check(sys.executable, "-m", "gpuenv", "completion", shell) for shell in ("bash", "fish", "zsh"))
     ask = f'\nCOMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}; _shtab_gpuenv; echo "${{COMPREPLY[@]}}"'
     assert check("bash", "-c", bash + ask).strip() == offered
     assert check(program("fish"), "-c", f"function gpuenv; end\n{fish}\ncomplete -C '{line}'").split()[0] == offered
-    script = f"autoload -U compinit; compinit -uD\neval {shlex.quote(zsh)}\necho $_comps[gpuenv]"
+    script = f"autoload -U compinit; compinit -uD\neval {shlex.quote(zsh)}\n$precmd_functions; echo $_comps[gpuenv]"
     assert "_shtab_gpuenv" in run(program("zsh"), "-fc", script).stdout

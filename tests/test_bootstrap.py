@@ -12,6 +12,7 @@ from support.machines import files_of
 from support.tools import CHECKOUT, check, from_conda_forge, program, run
 from support.wheels import Server
 
+pytestmark = pytest.mark.downloads
 MAIN_JOB = ("install", "--arch", "sm_86", "--driver", "595", "--no-torch", "--no-launch")
 
 

@@ -101,6 +101,7 @@ def test_a_bundle_resumes_lands_on_path_and_can_be_undone(machine, env, add, rel
     assert files_of(env) == before
 
 
+@pytest.mark.slow
 def test_a_cut_off_download_installs_nothing_and_the_next_run_resumes(machine, env, add, release):
     before, release.server.dies_at = files_of(env), 150_000
     assert "cut off after 150000" in machine.gpuenv(*add, status=1).stderr and files_of(env) == before

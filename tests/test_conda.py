@@ -16,6 +16,7 @@ from support.machines import Machine, files_of, statuses
 from support.tools import check, from_conda_forge, program, run, site_of
 from support.wheels import torch_files
 
+pytestmark = pytest.mark.downloads
 DUMP = f"{shlex.quote(sys.executable)} -I -c 'import json, os; print(json.dumps(dict(os.environ)))'"
 
 

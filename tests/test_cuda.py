@@ -17,6 +17,8 @@ from support import consumers
 from support.machines import Machine, files_of, statuses
 from support.tools import activated, check, from_conda_forge, run, uv_install
 
+pytestmark = pytest.mark.downloads
+
 
 @pytest.fixture(scope="module")
 def toolchain(tmp_path_factory):

@@ -46,6 +46,7 @@ def test_a_broken_driver_is_not_no_gpu(machine, fault, state):
     assert [(gpu.arch, gpu.usable, gpu.sources["arch"]) for gpu in host.gpus] == [("sm_89", True, "the PCI device id")]
 
 
+@pytest.mark.slow
 def test_a_hang_costs_one_deadline_and_leaves_no_child(machine):
     marker = f"600.{time.time_ns()}"
     machine.environ["GPUENV_TEST_SLEEP"] = marker

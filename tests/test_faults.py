@@ -14,6 +14,7 @@ from support.machines import files_of
 from support.tools import activated, check, from_conda_forge, from_pypi, run, site_of, uv_install, versions
 from support.wheels import torch_files
 
+pytestmark = pytest.mark.slow
 CUDA_13, CUDA_12, ROCM = "2.16.0+cu132", "2.14.1+cu126", "2.15.0+rocm10.2.0"
 PIP_NVCC = "cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.2.2"
 
@@ -42,6 +43,7 @@ def amd_torch(case, *devices):
     )
 
 
+@pytest.mark.downloads
 def test_a_torch_for_the_other_vendor(case, pypi):
     case.install("nvidia-cublas", "13.0").install("mine", "1.0").torch(
         "2.15.0+cu132", requires=["nvidia-cublas"]
@@ -130,6 +132,7 @@ def test_a_build_that_the_card_or_the_driver_cannot_run(case, pypi, sm, driver, 
     assert versions(case.env) == {"torch": CUDA_12}
 
 
+@pytest.mark.downloads
 def test_missing_device_wheels_packs_and_placeholders(case, pypi):
     amd_torch(case, "gfx1100")
     case.is_silent()
@@ -141,6 +144,7 @@ def test_missing_device_wheels_packs_and_placeholders(case, pypi):
     assert versions(case.env)["rocm"] == rocm.VERSION
 
 
+@pytest.mark.downloads
 def test_a_gcc_that_nvcc_rejects(case):
     nvidia(case.machine, 80, "535.183")
     toolkit, new = {"CUDA_HOME": system_cuda("12.6")}, case.folder / "new"
@@ -159,6 +163,7 @@ def test_a_gcc_that_nvcc_rejects(case):
 @pytest.mark.parametrize(
     ("sm", "torch", "finding"), [(120, None, "compiler-lacks-target"), (89, CUDA_13, "nvcc-mismatch")]
 )
+@pytest.mark.downloads
 def test_an_nvcc_that_fits_neither_card_nor_torch(case, sm, torch, finding):
     nvidia(case.machine, sm)
     (case.torch(torch) if torch else case).is_silent()
@@ -168,6 +173,7 @@ def test_an_nvcc_that_fits_neither_card_nor_torch(case, sm, torch, finding):
     ).stdout
 
 
+@pytest.mark.downloads
 def test_triton_on_a_cuda_11_driver(case):
     nvidia(case.machine, 86, "470.82")
     case.torch("2.7.1+cu118").is_silent()
@@ -191,6 +197,7 @@ def test_nouveau(case):
     case.advises("nvidia-driver-absent", "pacman")
 
 
+@pytest.mark.downloads
 def test_wsl_plumbing(case, pypi):
     case.machine.wsl(("AMD Radeon RX 7900 XTX", 0x1002, 0x744C, "32.0.31007.5012"))
     case.is_silent()
@@ -202,6 +209,7 @@ def test_wsl_plumbing(case, pypi):
     case.advises("wsl-no-gpu", "wsl --update")
 
 
+@pytest.mark.downloads
 def test_an_extension_for_another_gpu(case):
     nvidia(case.machine)
     (case.folder / "k.cu").write_text(consumers.CUDA_SOURCE)
@@ -225,6 +233,7 @@ def test_an_extension_for_another_gpu(case):
     built_with("arch=compute_90,code=sm_90").advises("extension-wrong-gpu", "--no-binary my-ops")
 
 
+@pytest.mark.downloads
 def test_a_pip_toolkit_that_is_partial_or_skewed(case):
     nvidia(case.machine)
     uv_install(case.env / "bin/python", PIP_NVCC)
@@ -235,6 +244,7 @@ def test_a_pip_toolkit_that_is_partial_or_skewed(case):
     case.cures("toolkit-variable-wrong", CUDA_HOME="/gone")
 
 
+@pytest.mark.downloads
 def test_a_core_only_sdk_with_a_consumer(case, pypi):
     case.machine.add_amd(0x7550, 120001)
     amd_torch(case, "gfx1201")
@@ -277,6 +287,7 @@ def test_a_stale_home_is_no_fault_until_something_compiles_and_good_lists_stay(c
     assert activated(case.env, "echo $TORCH_CUDA_ARCH_LIST $CUDAARCHS").stdout == "8.0;8.9;12.0 89\n"
 
 
+@pytest.mark.downloads
 def test_condas_old_libstdcxx(case):
     shutil.rmtree(case.env)
     mamba = from_conda_forge("micromamba") / "bin/micromamba"
@@ -311,6 +322,7 @@ def test_condas_old_libstdcxx(case):
     check(*load)
 
 
+@pytest.mark.downloads
 def test_an_igpu_that_comes_first_and_masks_that_hide_everything(case, pypi):
     case.machine.add_amd(0x164E, 100306).add_amd(0x744C, 110000)
     amd_torch(case, "gfx1100")
@@ -329,6 +341,7 @@ def test_no_access_to_the_device_nodes(case):
     case.advises("device-missing", "--device /dev/kfd")
 
 
+@pytest.mark.downloads
 def test_a_stray_rocm_misleads_the_real_tvm_ffi(case, tmp_path):
     nvidia(case.machine, 120, "580.95.05").write("/opt/rocm/lib/README")
     stray = {
@@ -358,6 +371,7 @@ def test_a_stale_override_goes_and_a_needed_one_stays(case, pypi):
     assert activated(case.env, "echo $HSA_OVERRIDE_GFX_VERSION").stdout == "10.3.0\n"
 
 
+@pytest.mark.downloads
 def test_an_override_on_a_card_with_its_own_kernels(case, pypi):
     case.machine.add_amd(0x1586, 110501)
     amd_torch(case, "gfx1151")
@@ -370,6 +384,7 @@ def test_a_known_bad_kernel_and_firmware(case):
     case.is_silent()
     case.machine.write("/proc/sys/kernel/osrelease", "6.14.0-generic\n")
     case.advises("known-bad", "6.18.4")
+    case.machine.write("/proc/sys/kernel/osrelease", "6.18.9-generic\n")
     case.machine.write(
         "/var/lib/dpkg/status", "Package: linux-firmware\nStatus: install ok installed\nVersion: 20251125-1\n"
     )
@@ -386,7 +401,6 @@ def test_fix_follows_a_changed_gpu(case):
     assert activated(case.env, "echo $TORCH_CUDA_ARCH_LIST").stdout == "12.0\n"
 
 
-@pytest.mark.slow
 def test_a_driver_that_never_answers(case):
     nvidia(case.machine, 89, "595.45.04", "HANGS")
     assert "dmesg" in case.findings()["nvidia-driver-hanging"]["remedy"]
@@ -409,7 +423,7 @@ def test_a_radeon_that_kfd_does_not_list(case):
 
 def test_a_gpu_that_is_unknown_or_that_no_build_serves(case):
     case.machine.add_amd(0x0001, None)
-    case.advises("gpu-unknown", "--arch")
+    assert "--arch" in case.findings()["gpu-unknown"]["remedy"]
     case.machine.add_amd(0x67DF, 80003)
     case.torch("2.16.0+cu132").advises("gpu-unsupported", "Vulkan")
 
@@ -431,6 +445,7 @@ def test_what_gpuenv_left_behind(case):
     assert "gpuenv undo" in case.findings()["change-interrupted"]["remedy"]
 
 
+@pytest.mark.downloads
 def test_an_nvcc_that_the_driver_cannot_run(case):
     nvidia(case.machine, 86, "470.82")
     assert "needs driver 525" in str(case.findings(CUDA_HOME=system_cuda("12.6"))["nvcc-too-new-for-driver"])
@@ -455,6 +470,7 @@ def test_a_packed_devel_sdk_and_a_system_rocm_of_another_release(case):
         (86, "470.82", ["driver-too-old", "ptxas-unfit"]),
     ],
 )
+@pytest.mark.downloads
 def test_a_real_torch(case, sm, driver, expected):
     nvidia(case.machine, sm, driver) if sm else case.machine.add_amd(0x7550, 120001)
     uv_install(case.env / "bin/python", "torch", "torchvision", "torchaudio")

@@ -53,6 +53,7 @@ def guarded(machine, tmp_path, index, pypi):
     return env
 
 
+@pytest.mark.downloads
 def test_neither_pip_nor_uv_replaces_torch_and_other_packages_still_install(guarded, pypi, tmp_path):
     uv_install(guarded / "bin/python", "--upgrade", "pip")
     (tmp_path / "mine.txt").write_text("six<2\n")
@@ -94,6 +95,7 @@ def test_add_keeps_what_torch_itself_needs(machine, guarded, pypi):
     assert "sympy>=2" in machine.gpuenv("add", "--env", guarded, "sympy==1", status=1).stderr
 
 
+@pytest.mark.downloads
 def test_a_source_package_gets_build_tools_that_the_environment_lacks(machine, guarded, tmp_path):
     del machine.environ["UV_DEFAULT_INDEX"]
     machine.environ |= {name: os.environ[name] for name in ("UV_DEFAULT_INDEX",) if name in os.environ}
@@ -108,6 +110,7 @@ def test_a_source_package_gets_build_tools_that_the_environment_lacks(machine, g
 
 
 @pytest.mark.parametrize("setup", [SETUP, pytest.param(TORCH_SETUP, marks=pytest.mark.torch)], ids=["nvcc", "torch"])
+@pytest.mark.downloads
 def test_a_cuda_extension_holds_exactly_the_targets_of_two_profiles(machine, env, index, tmp_path, setup):
     for arch in ("sm_80", "sm_120"):
         (tmp_path / arch).write_text(json.dumps({"gpus": [{"vendor": "nvidia", "name": "card", "arch": arch}]}))

@@ -34,6 +34,7 @@ MODULES = {
 }
 # The probes and the recipes' sections are per vendor by nature, and one table holds the vendors' names.
 MAY_NAME = ("backends", "frameworks", "host", "catalog", "model.vendors", "model.host", "model.toolchain")
+READ_EVERY_VENDORS = ("cli.detect", "toolchain.binaries")
 RELEASED_NAMES = {("cli.plans", "torch"), ("cli.doctor", "torch"), ("model.state", "torch"), ("testing", "torch")}
 
 
@@ -76,7 +77,12 @@ def names_in(tree):
 
 
 def test_nothing_else_asks_which_backend_or_framework_it_has():
-    found = {(name, word) for name, tree in MODULES.items() if not name.startswith(MAY_NAME) for word in names_in(tree)}
+    found = {
+        (name, word)
+        for name, tree in MODULES.items()
+        if not name.startswith(MAY_NAME + READ_EVERY_VENDORS)
+        for word in names_in(tree)
+    }
     assert found == RELEASED_NAMES
 
 

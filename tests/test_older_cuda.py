@@ -12,6 +12,7 @@ from support import consumers
 from support.machines import files_of, statuses
 from support.tools import activated, check, from_conda_forge, from_pypi, plain_venv, run, site_of, uv_install
 
+pytestmark = pytest.mark.downloads
 TOOLCHAIN = ("install", "--no-torch", "--no-launch")
 
 

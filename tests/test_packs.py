@@ -7,6 +7,8 @@ from support.machines import Machine, files_of, statuses
 from support.releases import publish
 from support.tools import activated, check, plain_venv, run, uv_install, versions
 
+pytestmark = pytest.mark.slow
+
 
 def offline(machine, folder, *arguments):
     """With an empty home and cache, and where namespaces are available, with no network at all."""
@@ -66,6 +68,7 @@ def test_a_pack_never_overwrites_a_folder(machine, env, pack):
 
 
 @pytest.mark.parametrize("kind", [(), ("--conda",)])
+@pytest.mark.downloads
 def test_a_conda_compiler_and_a_bundle_travel_too(machine, env, tmp_path, kind):
     machine.gpuenv("install", "--arch", "sm_70", "--no-torch", "--env", env, *kind)
     (tmp_path / "release").mkdir()

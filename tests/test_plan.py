@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -231,5 +229,5 @@ def test_any_plan_fits_every_constraint_and_a_newer_driver_never_gives_an_older_
     assert branch >= {"11": 450, "12": 525, "13": 580}[build.cuda[:2]]
     assert f"3.{minor}.5" in SpecifierSet(release.python) and numbers(glibc) >= numbers(release.glibc)
     assert made.state.toolchain.version == build.cuda and all(map(Requirement, made.packages.requirements))
-    newer = plan(replace(machine, gpus=machine.gpus[::-1], nvidia_driver=NvidiaDriver("fine", "630.1")), environment)
+    newer = plan(machine._replace(gpus=machine.gpus[::-1], nvidia_driver=NvidiaDriver("fine", "630.1")), environment)
     assert numbers(newer.state.build) >= numbers(version) and newer.state.archs == made.state.archs

@@ -15,6 +15,7 @@ from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import read_state
 from support.tools import CHECKOUT, check, from_conda_forge, site_of, versions
 
+pytestmark = [] if sys.version_info[:2] == (3, 11) else [pytest.mark.downloads]
 FORMAT_1 = CHECKOUT / "tests/released/format-1"
 
 

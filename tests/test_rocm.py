@@ -15,6 +15,7 @@ from support.machines import Machine, files_of, statuses
 from support.tools import activated, from_conda_forge, from_pypi, plain_venv, run, site_of, uv_install
 from support.wheels import Index, torch_files
 
+pytestmark = pytest.mark.downloads
 FIND_HIP = "find_package(hip 6 REQUIRED)\nadd_library(kernel SHARED kernel.cpp)\ntarget_link_libraries(kernel hip::{})"
 HIP_LANGUAGE = "enable_language(HIP)\nadd_library(kernel SHARED kernel.hip)"
 HOST_SOURCE = consumers.HIP_SOURCE.replace("__global__", "//")
@@ -219,7 +220,8 @@ def test_pytorchs_own_build_gets_the_override_and_no_compiler(machine, env, inde
 def test_a_per_family_index_needs_no_device_extras(machine, env, index, pypi):
     index.add("torch", "2.11.0+rocm7.13.0", torch_files("2.11.0+rocm7.13.0"), ["rocm[libraries]==7.13.0"])
     index.add("torchvision", "0.26.0+rocm7.13.0"), index.add("torchaudio", "2.11.0+rocm7.13.0")
-    index.add("rocm", "7.13.0", requires=["rocm-sdk-libraries-gfx110X-all; extra == 'libraries'"])
+    rocm.add_hollow_core(index, "7.13.0")
+    index.add("rocm", "7.13.0", requires=["rocm-sdk-core", "rocm-sdk-libraries-gfx110X-all; extra == 'libraries'"])
     index.add("rocm-sdk-libraries-gfx110x-all", "7.13.0")
     command = ("install", "--torch", "2.11.0+rocm7.13.0", "--env", env, "--index-url", index.url)
     assert "does not cover gfx1201" in radeon(machine).json(*command, status=1)["error"]

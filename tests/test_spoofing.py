@@ -11,6 +11,7 @@ import gpuenv
 from support.releases import FAMILIES
 from support.tools import check, from_conda_forge
 
+pytestmark = pytest.mark.downloads
 RADEONS = [
     f"gfx{n}"
     for n in (1030, 1031, 1032, 1033, 1034, 1035, 1036, 1100, 1101, 1102, 1103, 1150, 1151, 1152, 1153, 1200, 1201)
@@ -53,7 +54,7 @@ print(json.dumps(seen))
 @pytest.fixture(scope="module")
 def routed(tmp_path_factory):
     """PyPI's torch for Linux is a CUDA build, so the CPU one is conda-forge's."""
-    prefix = from_conda_forge("pytorch 2.* cpu_*", "python>=3.10", "packaging", "tomli")
+    prefix = from_conda_forge("pytorch 2.* cpu_*", "python>=3.10", "packaging", "platformdirs", "tomli")
     variables = os.environ | {"PYTHONPATH": str(Path(gpuenv.__file__).parents[1]), "GPUENV_BACKEND": "cpu"}
     return json.loads(
         check(

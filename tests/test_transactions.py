@@ -15,6 +15,8 @@ from support.machines import files_of
 from support.tools import check, plain_venv, run, site_of, uv_install
 from support.wheels import torch_files
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def install(env, index, pypi):

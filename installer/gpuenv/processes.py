@@ -41,6 +41,54 @@ class Outcome(NamedTuple):
         return text or f"it exited with status {self.status}"
 
 
+class Child:
+    """Runs in its own process group from the moment it is made. Leaving the block ends that whole group."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        *,
+        timeout: float | None,
+        environ: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        self._deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        self._process: subprocess.Popen[bytes] | None = None
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=environ,
+                cwd=cwd,
+                start_new_session=True,
+                preexec_fn=_tied_to_gpuenv() if timeout is None else None,
+            )
+        except OSError as error:
+            self._unstarted = Outcome(127, stderr=f"cannot run {command[0]}: {error.strerror}")
+
+    def wait(self, on_stderr_line: Callable[[str], None] | None = None) -> Outcome:
+        """Until it ends or its deadline passes. What it has said by now is read even if that has passed already."""
+        if not self._process:
+            return self._unstarted
+        return _collect(self._process, max(self._deadline, time.monotonic() + _POLL_S), on_stderr_line)
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._process:
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        # A process stuck inside a driver call cannot die yet; waiting for it would hang gpuenv too.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.5)
+        for pipe in filter(None, (self._process.stdout, self._process.stderr)):
+            pipe.close()
+
+
 def run(
     command: Sequence[str | Path],
     *,
@@ -49,30 +97,9 @@ def run(
     cwd: Path | None = None,
     on_stderr_line: Callable[[str], None] | None = None,
 ) -> Outcome:
-    """Run `command` in its own process group, and end that whole group before returning."""
-    try:
-        child = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environ,
-            cwd=cwd,
-            start_new_session=True,
-            preexec_fn=_tied_to_gpuenv() if timeout is None else None,
-        )
-    except OSError as error:
-        return Outcome(127, stderr=f"cannot run {command[0]}: {error.strerror}")
-    try:
-        return _collect(child, time.monotonic() + (float("inf") if timeout is None else timeout), on_stderr_line)
-    finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)
-        # A process stuck inside a driver call cannot die yet; waiting for it would hang gpuenv too.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(0.5)
-        for pipe in filter(None, (child.stdout, child.stderr)):
-            pipe.close()
+    """Run `command` to its end, or to the deadline."""
+    with Child(command, timeout=timeout, environ=environ, cwd=cwd) as child:
+        return child.wait(on_stderr_line)
 
 
 def _tied_to_gpuenv() -> Callable[[], object]:

@@ -1,15 +1,15 @@
-"""Checked conversion from JSON or TOML data to frozen dataclasses, and back to stored JSON."""
+"""Checked conversion from JSON or TOML data to records (dataclasses and named tuples), and back."""
 
-import dataclasses
 import functools
 import json
 import types
 import typing
-from typing import Any, Literal, TypeVar
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
 
 SCHEMA = 1
 STORED_AS = "stored as"
-"""In a field's metadata, the key that it has in files, where that is not its name."""
+"""In a dataclass field's metadata, the key that it has in files, where that is not its name."""
 T = TypeVar("T")
 _KINDS = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "a table"}
 
@@ -19,18 +19,29 @@ class DataError(ValueError):
         super().__init__(f"{key or 'the top level'} {problem}")
 
 
+class _Field(NamedTuple):
+    name: str
+    kind: Any
+    required: bool
+
+
 def decode(kind: type[T], data: object, key: str = "", *, strict: bool = False) -> T:
     """Build `kind` from `data`. Unknown keys are errors when `strict`, and are ignored otherwise."""
     return typing.cast(T, _decode(kind, data, key, strict))
 
 
-def encode(record: Any) -> str:
-    """The text of the file that stores this dataclass."""
-    return json.dumps({"schema": SCHEMA, **_table_of(record)}, indent=2, default=_table_of) + "\n"
+def encode(record: object) -> str:
+    """The text of the file that stores this record."""
+    return json.dumps({"schema": SCHEMA, **as_data(record)}, indent=2) + "\n"
 
 
-def _table_of(record: Any) -> dict[str, object]:
-    return {key: getattr(record, field.name) for key, field in _fields(record.__class__).items()}
+def as_data(value: Any) -> Any:
+    """Records as tables, all the way down."""
+    if hasattr(value, "_fields") or hasattr(value, "__dataclass_fields__"):
+        return {key: as_data(getattr(value, field.name)) for key, field in _fields(value.__class__).items()}
+    if isinstance(value, Mapping):
+        return {key: as_data(item) for key, item in value.items()}
+    return list(map(as_data, value)) if isinstance(value, tuple) else value
 
 
 def _expect(kind: type, data: object, key: str) -> Any:
@@ -55,7 +66,7 @@ def _decode(kind: Any, data: object, key: str, strict: bool) -> object:
         items = enumerate(_expect(list, data, key))
         return tuple(_decode(arguments[0], item, f"{key}[{index}]", strict) for index, item in items)
     table, dot = _expect(dict, data, key), f"{key}." if key else ""
-    if origin is dict:
+    if origin in (dict, Mapping):
         return {name: _decode(arguments[1], item, dot + name, strict) for name, item in table.items()}
     return _record(kind, table, dot, strict)
 
@@ -67,12 +78,21 @@ def _record(kind: Any, table: dict[str, object], dot: str, strict: bool) -> obje
     values = {}
     for key, field in known.items():
         if key in table:
-            values[field.name] = _decode(field.type, table[key], dot + key, strict)
-        elif field.default is field.default_factory is dataclasses.MISSING:
+            values[field.name] = _decode(field.kind, table[key], dot + key, strict)
+        elif field.required:
             raise DataError(dot + key, "is missing")
     return kind(**values)
 
 
 @functools.cache
-def _fields(kind: Any) -> "dict[str, dataclasses.Field[Any]]":
-    return {field.metadata.get(STORED_AS, field.name): field for field in dataclasses.fields(kind)}
+def _fields(kind: Any) -> dict[str, _Field]:
+    if hasattr(kind, "_fields"):
+        return {
+            name: _Field(name, hint, name not in kind._field_defaults) for name, hint in kind.__annotations__.items()
+        }
+    import dataclasses
+
+    return {
+        own.metadata.get(STORED_AS, own.name): _Field(own.name, own.type, own.default is own.default_factory)
+        for own in dataclasses.fields(kind)
+    }

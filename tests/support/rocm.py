@@ -103,3 +103,14 @@ def fill_index(index, pinned=True, devices=TARGETS):
         packs = {f"torch/.kpack/torch_{gfx}.kpack": "kernels"}
         index.add(f"amd-torch-device-{gfx}", f"2.15.0{tag}", packs, [f"rocm-sdk-device-{gfx}=={VERSION}"])
     return index
+
+
+def add_hollow_core(index, version):
+    """A core wheel with every part in its place and nothing in them, for tests that compile nothing."""
+    parts = (
+        "lib/llvm/bin/clang++",
+        "lib/libamdhip64.so.6",
+        "include/hip/hip_runtime.h",
+        "lib/llvm/amdgcn/bitcode/ocml.bc",
+    )
+    index.add("rocm-sdk-core", version, {f"_rocm_sdk_core/{part}": "" for part in parts})

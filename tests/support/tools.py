@@ -35,6 +35,7 @@ def check(*command, **options):
 
 
 def cached(key, make):
+    assert "GPUENV_TEST_OFFLINE" not in os.environ, "mark this test with `downloads`"
     folder = CACHE / hashlib.sha256(key.encode()).hexdigest()[:12]
     CACHE.mkdir(exist_ok=True)
     with FileLock(f"{folder}.lock"):

@@ -95,7 +95,10 @@ def _conflict(error: GpuenvError, environment: Environment, recipes: Recipes) ->
     said = " ".join(error.output.split())
     if "No solution found" not in said:
         return None
-    torch, python = FRAMEWORK.read(environment.prefix.site, environment.distributions), environment.prefix.python or ""
+    installed_build, python = (
+        FRAMEWORK.read(environment.prefix.site, environment.distributions),
+        environment.prefix.python or "",
+    )
     family = "|".join(sorted(FRAMEWORK.family, key=len, reverse=True))
     wishes = re.findall(
         rf"(?:([\w.-]+)\S* depends? on|you require) ({family})((?:[<>=!~]=?=?[\w.*+]+,?)*)(?=[ ,.]|$)",
@@ -103,7 +106,7 @@ def _conflict(error: GpuenvError, environment: Environment, recipes: Recipes) ->
     )
     for wisher, name, specifier in wishes:
         who, wish = wisher or "the request", specifier.rstrip(",.")
-        if not torch:
+        if not installed_build:
             return Refusal(
                 f"{who} needs {name}{wish}, and this environment has no torch",
                 "Run `gpuenv install` first, without --no-torch.",
@@ -116,7 +119,9 @@ def _conflict(error: GpuenvError, environment: Environment, recipes: Recipes) ->
         if installed and allowed.contains(installed.version, prereleases=True):
             continue
         builds = (
-            b for b in FRAMEWORK.builds(torch.backend, os.uname().machine, recipes) if python_fits(python, b.python)
+            b
+            for b in FRAMEWORK.builds(installed_build.backend, os.uname().machine, recipes)
+            if python_fits(python, b.python)
         )
         fitting = next(
             (b.release for b in builds if allowed.contains(f"{b.companions.get(name, b.release)}+{b.tag}")), None
@@ -127,7 +132,7 @@ def _conflict(error: GpuenvError, environment: Environment, recipes: Recipes) ->
             else "No known build of torch would do; choose another release of it"
         )
         return Refusal(
-            f"{who} requires {name}{wish}, and the environment is pinned to torch {torch.version}",
+            f"{who} requires {name}{wish}, and the environment is pinned to torch {installed_build.version}",
             f"The environment is as it was. {way}.",
         )
     return None

@@ -3,8 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpuenv.catalog.gpu_entries import Entry
 from gpuenv.model.builds import Style
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    source: str = ""
+    reviewed: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

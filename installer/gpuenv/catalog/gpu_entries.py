@@ -1,22 +1,17 @@
 """The recipes that describe GPUs, which are all that detection needs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuenv.catalog.sections import Catalog, Section
 from gpuenv.model import archs
 from gpuenv.model.vendors import VENDORS, VendorName
 
 
-@dataclass(frozen=True, kw_only=True)
-class Entry:
+class GpuArch(NamedTuple):
+    generation: str
     source: str = ""
     reviewed: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class GpuArch(Entry):
-    generation: str
     cards: str = ""
     pci: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
@@ -25,26 +20,18 @@ class GpuArch(Entry):
     known_bad: str = ""
     caveat: str = ""
     advice: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class NvidiaArch(GpuArch):
     first_driver: str = ""
+    first_kernel: str = ""
     suffixes: str = ""
     own_code: bool = False
     shares_code_from: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class AmdArch(GpuArch):
     gc: tuple[str, ...] = ()
     elf_machine: int = 0
-    first_kernel: str = ""
 
 
 class GpuTables(Catalog):
-    nvidia_arch = Section(NvidiaArch)
-    amd_arch = Section(AmdArch)
+    nvidia_arch = Section(GpuArch)
+    amd_arch = Section(GpuArch)
 
     def archs_of(self, vendor: VendorName) -> Mapping[str, GpuArch]:
         """One vendor's targets."""

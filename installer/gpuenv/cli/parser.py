@@ -29,13 +29,14 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser(loaded: Collection[str]) -> argparse.ArgumentParser:
-    """Only the commands in `loaded` are imported and get their arguments."""
+    """With the commands in `loaded`, which are imported. If there is none, with every command's name alone."""
     parser = _Parser(
         prog="gpuenv", description="Install and repair GPU environments for pip and conda.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"gpuenv {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name in [name for name in COMMANDS if name in loaded] or COMMANDS:
+        summary = COMMANDS[name]
         command = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from dataclasses import replace
 
 from gpuenv.host.system import System
 from gpuenv.host.toolkit_kind import LIBRARY_FOLDERS, ToolkitKind, find_parts, roots_above
@@ -52,8 +51,8 @@ def _inspect(system: System, toolkit: Toolkit, deadline: float) -> Toolkit:
         listed = system.run(f"{parts['clang']}/clang++", *asked, timeout=deadline - time.monotonic())
         targets &= set((listed.stdout + listed.stderr).split())
     known = archs.oldest_first(filter(archs.CANONICAL.fullmatch, targets))
-    found = replace(toolkit, version=_version(system, toolkit.path), targets=known, parts=parts)
-    return replace(found, layout=_layout(system, found))
+    found = toolkit._replace(version=_version(system, toolkit.path), targets=known, parts=parts)
+    return found._replace(layout=_layout(system, found))
 
 
 def _layout(system: System, toolkit: Toolkit) -> Layout:

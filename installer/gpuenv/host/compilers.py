@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpuenv.host.system import System
 from gpuenv.model.host import HostCompiler
@@ -38,7 +37,7 @@ def detect_compilers(system: System, prefix: str | None = None) -> tuple[HostCom
         twin = os.path.join(os.path.dirname(real), os.path.basename(real).replace("gcc", "g++"))
         if real not in found and twin not in found:  # A gcc beside a known g++ is the same compiler.
             compiler = _inspect(system, path, path in defaults, source, deadline)
-            found[real] = compiler and replace(compiler, conda="-conda-" in os.path.basename(real))
+            found[real] = compiler and compiler._replace(conda="-conda-" in os.path.basename(real))
     return tuple(filter(None, found.values()))
 
 

@@ -1,8 +1,6 @@
 """Gather every fact about this machine."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 from gpuenv.catalog.gpu_entries import GpuTables
@@ -10,7 +8,7 @@ from gpuenv.errors import Refusal
 from gpuenv.host.amd import detect_amd
 from gpuenv.host.compilers import detect_compilers, libstdcxx_version
 from gpuenv.host.nvidia import detect_nvidia, may_have_nvidia
-from gpuenv.host.nvidia_userland import ask_userland
+from gpuenv.host.nvidia_userland import ask_userland, started_probe
 from gpuenv.host.pci import pci_gpus
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
@@ -32,8 +30,7 @@ def detect_host(system: System, recipes: GpuTables, prefix: Path | None = None, 
         )
     inside = str(prefix) if prefix else None
     if SPOOFS:
-        return replace(
-            SPOOFS[-1],
+        return SPOOFS[-1]._replace(
             toolkits=detect_toolkits(system, inside, known),
             compilers=detect_compilers(system, inside),
             glibc=system.glibc(),
@@ -41,17 +38,16 @@ def detect_host(system: System, recipes: GpuTables, prefix: Path | None = None, 
             machine=machine,
         )
     wsl, cards = detect_wsl(system), pci_gpus(system)
-    # Whatever can hang runs side by side, so that the deadlines overlap instead of adding up.
-    with ThreadPoolExecutor() as pool:
-        userland = pool.submit(lambda: ask_userland(system) if wsl or may_have_nvidia(system, cards) else [])
-        compilers = pool.submit(detect_compilers, system, inside)
-        toolkits = pool.submit(detect_toolkits, system, inside, known)
+    # The driver may be slow or hang, so its child runs while everything else is found out.
+    with started_probe(system, wanted=bool(wsl) or may_have_nvidia(system, cards)) as probe:
         amd, amd_driver = detect_amd(system, [card for card in cards if card.vendor == "amd"], recipes)
         adapters, wsl = windows_gpus(system, wsl, recipes) if wsl else ([], None)
+        compilers, toolkits = detect_compilers(system, inside), detect_toolkits(system, inside, known)
+        answers = ask_userland(system, probe) if probe else []
     nvidia, nvidia_driver = detect_nvidia(
         system,
         [card for card in cards if card.vendor == "nvidia"],
-        userland.result(),
+        answers,
         [gpu for gpu in adapters if gpu.vendor == "nvidia"],
         recipes,
     )
@@ -61,8 +57,8 @@ def detect_host(system: System, recipes: GpuTables, prefix: Path | None = None, 
         nvidia_driver=nvidia_driver,
         amd_driver=amd_driver,
         wsl=wsl,
-        toolkits=toolkits.result(),
-        compilers=compilers.result(),
+        toolkits=toolkits,
+        compilers=compilers,
         machine=machine,
         # What follows the number can name the builder's machine.
         kernel=re.split(r"[^\d.]", system.read("/proc/sys/kernel/osrelease"))[0],

@@ -1,7 +1,6 @@
 """NVIDIA GPUs and their driver: the kernel's view, joined with what the user-space driver says."""
 
 import re
-from dataclasses import replace
 
 from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.catalog.identify import arch_from_name, arch_from_pci_id
@@ -143,7 +142,7 @@ def _driver(system: System, gpus: list[Gpu], answers: list[Answer], adapters: li
         status=verdict.status if verdict else None,
     )
     if gpus and not version and not any(gpu.usable for gpu in gpus):
-        return replace(driver, state="absent", detail="NVIDIA's kernel module is not loaded")
+        return driver._replace(state="absent", detail="NVIDIA's kernel module is not loaded")
     if driver.state == "absent":
-        return replace(driver, state="broken")
+        return driver._replace(state="broken")
     return driver

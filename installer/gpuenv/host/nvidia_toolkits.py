@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from dataclasses import replace
 
 from gpuenv.host.system import System
 from gpuenv.host.toolkit_kind import LIBRARY_FOLDERS, ToolkitKind, find_parts, roots_above
@@ -40,7 +39,7 @@ def _inspect(system: System, toolkit: Toolkit, deadline: float) -> Toolkit:
         version = own_version or version
         targets = system.run(nvcc, "--list-gpu-code", timeout=deadline - time.monotonic()).stdout.split()
     known = archs.oldest_first(filter(archs.CANONICAL.fullmatch, targets))
-    return replace(toolkit, version=version, targets=known, parts=parts, max_gcc=int(limit[1]) if limit else None)
+    return toolkit._replace(version=version, targets=known, parts=parts, max_gcc=int(limit[1]) if limit else None)
 
 
 def _root_of(system: System, nvcc: str, deadline: float) -> str:

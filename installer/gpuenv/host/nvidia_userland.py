@@ -1,11 +1,13 @@
-"""What NVIDIA's user-space driver says: NVML, libcuda and nvidia-smi, under one shared deadline."""
+"""What NVIDIA's user-space driver says: NVML, libcuda and nvidia-smi."""
 
-import ast
+import contextlib
 import re
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuenv import processes
 from gpuenv.host.system import System
 from gpuenv.host.wsl import WSL_LIBRARIES
 from gpuenv.model.host import DriverState
@@ -44,10 +46,18 @@ class Answer(NamedTuple):
         return bool(self.gpus) and all("capability" in gpu for gpu in self.gpus)
 
 
-def ask_userland(system: System) -> list[Answer]:
+def started_probe(system: System, wanted: bool) -> AbstractContextManager[processes.Child | None]:
+    """The child that asks the driver's libraries."""
+    if not wanted:
+        return contextlib.nullcontext()
+    return system.start_probe(_PROBE, system.locate(WSL_LIBRARIES), timeout=DEADLINE_S)
+
+
+def ask_userland(system: System, child: processes.Child) -> list[Answer]:
     """Answers in order of trust. Asking stops at the first complete answer, and at the first hang."""
-    deadline = time.monotonic() + DEADLINE_S
-    probe = system.run_probe(_PROBE, system.locate(WSL_LIBRARIES), timeout=DEADLINE_S)
+    import ast  # Machines with no NVIDIA driver never need it.
+
+    probe = child.wait()
     reports = [ast.literal_eval(line) for line in probe.stdout.splitlines() if line.startswith("{'library'")]
     answers = [_from_library(report) for report in reports if "status" in report]
     busy = "libcuda" if reports else "NVML"
@@ -57,7 +67,7 @@ def ask_userland(system: System) -> list[Answer]:
         answers.append(Answer(busy, "broken", f"{busy} was called and {probe.complaint()}"))
     smi = system.which("nvidia-smi", also=[WSL_LIBRARIES])
     if smi and not any(answer.complete for answer in answers):
-        answers.append(_ask_smi(system, smi, deadline))
+        answers.append(_ask_smi(system, smi, time.monotonic() + DEADLINE_S))
     return answers
 
 

@@ -1,6 +1,5 @@
 """Host profiles: the output of `gpuenv detect --json`, and reading it back for `--host`."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from gpuenv.model import archs
 from gpuenv.model.host import Host
 from gpuenv.model.vendors import VENDOR_TITLES
 from gpuenv.privacy import without_user
-from gpuenv.records import SCHEMA, DataError, decode
+from gpuenv.records import SCHEMA, DataError, as_data, decode
 from gpuenv.textfiles import read_user_text
 
 LIMIT_MB = 64
@@ -21,7 +20,7 @@ _HINT = "Write it with `gpuenv detect --json > FILE` on the machine that has the
 
 
 def profile_of(host: Host, environ: Mapping[str, str]) -> dict[str, Any]:
-    profile = {"schema": SCHEMA, **dataclasses.asdict(host)}
+    profile = {"schema": SCHEMA, **as_data(host)}
     for item in (*profile["toolkits"], *profile["compilers"]):
         for key in ("path", "compiler"):
             if item.get(key):

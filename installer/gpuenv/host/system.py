@@ -69,9 +69,9 @@ class System:
         }
         return processes.run([self.locate(program), *arguments], timeout=timeout, environ=environ)
 
-    def run_probe(self, script: Path, *arguments: str, timeout: float) -> processes.Outcome:
+    def start_probe(self, script: Path, *arguments: str, timeout: float) -> processes.Child:
         command = [sys.executable, "-I", "-S", str(script), *arguments]
-        return processes.run(command, timeout=timeout, environ=self.environ)
+        return processes.Child(command, timeout=timeout, environ=self.environ)
 
     def platform(self) -> tuple[str, str]:
         if not hasattr(os, "uname"):

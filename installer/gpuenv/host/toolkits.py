@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gpuenv.host.amd_toolkits import ROCM_TOOLKITS
 from gpuenv.host.nvidia_toolkits import CUDA_TOOLKITS
@@ -66,7 +65,7 @@ def describe_toolkit(system: System, kind: ToolkitKind, path: str, source: str, 
     """What lies at `path`, which may turn out to be no toolkit at all."""
     compiler = system.which(f"{path}/bin/{kind.compiler}")
     found = kind.inspect(system, Toolkit(kind.backend, "stray", path, compiler=compiler, source=source), deadline)
-    return replace(found, layout=_layout(system, found))
+    return found._replace(layout=_layout(system, found))
 
 
 def _layout(system: System, toolkit: Toolkit) -> Layout:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 
 from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.catalog.identify import arch_from_name, arch_from_pci_id
@@ -35,14 +34,14 @@ def windows_gpus(system: System, wsl: Wsl, recipes: GpuTables) -> tuple[list[Gpu
     """The adapters that Windows lists; if it cannot be asked, `adapter_problem` says why."""
     powershell = system.which("powershell.exe", also=[_POWERSHELL_FOLDER])
     if not powershell:
-        return _apu(system, wsl, recipes), replace(wsl, adapter_problem="powershell.exe was not found")
+        return _apu(system, wsl, recipes), wsl._replace(adapter_problem="powershell.exe was not found")
     outcome = system.run(powershell, "-NoProfile", "-NonInteractive", "-Command", _QUERY, timeout=_DEADLINE_S)
     text = outcome.stdout.replace("\0", "")
     try:
         answer, _ = json.JSONDecoder().raw_decode(text[len(re.split(r"[\[{]", text)[0]) :])
     except ValueError:
         problem = f"powershell.exe listed no adapters: {outcome.complaint(lines=1)}"
-        return _apu(system, wsl, recipes), replace(wsl, adapter_problem=problem)
+        return _apu(system, wsl, recipes), wsl._replace(adapter_problem=problem)
     # PowerShell unwraps a list of one.
     adapters = [item for item in (answer if isinstance(answer, list) else [answer]) if isinstance(item, dict)]
     return [gpu for adapter in adapters if (gpu := _describe(adapter, wsl, recipes))], wsl

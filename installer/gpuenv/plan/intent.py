@@ -64,6 +64,6 @@ def storable(intent: Intent) -> Intent:
 
 def _kind_of(host: Host) -> Host:
     """What planning reads of a profile."""
-    gpus = {repr(gpu): gpu for gpu in (replace(gpu, address=None) for gpu in host.gpus)}
+    gpus = {repr(gpu): gpu for gpu in (gpu._replace(address=None) for gpu in host.gpus)}
     toolkits = tuple(Toolkit(kit.backend, kit.layout, kit.path) for kit in host.toolkits)
-    return replace(host, gpus=tuple(gpus.values()), toolkits=toolkits, compilers=(), kernel="", sources={})
+    return host._replace(gpus=tuple(gpus.values()), toolkits=toolkits, compilers=(), kernel="", sources={})

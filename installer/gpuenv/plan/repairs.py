@@ -51,7 +51,8 @@ def _planned_anew(situation: Situation, backend: BackendName, repair: Repair) ->
     release, _, tag = (plan.state.build or "").partition("+")
     if intent.release and release and not is_wished(intent.release, release, tag):
         intent = replace(intent, release=None)  # No build of it fits, so a later install must not insist on it.
-    kept = replace(plan.state, intent=storable(intent))
+    bare = bool(state and state.intent and state.intent.no_framework)
+    kept = replace(plan.state, intent=storable(replace(intent, no_framework=bare)))
     if state and state.detected and not kept.detected:
         kept = replace(kept, detected=True, driver=state.driver)
     return replace(plan, state=kept)

@@ -70,7 +70,7 @@ def _afterwards(plan: Plan, before: Situation, system: System) -> Inspection:
 def remaining_problems(change: Change) -> list[Problem]:
     """What doctor finds now, with the toolkits looked for again."""
     after = change.after
-    host = replace(after.host, toolkits=detect_toolkits(after.system, str(after.prefix.path)))
+    host = after.host._replace(toolkits=detect_toolkits(after.system, str(after.prefix.path)))
     return [
         found
         for found in examine(inspect(replace(after.situation, host=host), after.system))
