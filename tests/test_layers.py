@@ -13,7 +13,7 @@ from support.tools import CHECKOUT
 
 PACKAGE = CHECKOUT / "installer/gpuenv"
 LAYERS = [
-    {"errors", "privacy", "processes", "progress", "records", "textfiles", "versions", "wording"},
+    {"digests", "errors", "privacy", "processes", "progress", "records", "textfiles", "versions", "wording"},
     {"model", "catalog"},
     {"host", "environment"},
     {"journal", "activation", "toolchain"},

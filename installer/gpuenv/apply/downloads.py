@@ -1,6 +1,5 @@
 """Downloads that retry, resume and are checked against a SHA-256."""
 
-import hashlib
 import os
 import shutil
 import time
@@ -13,6 +12,7 @@ import requests
 import urllib3
 
 from gpuenv.apply.index_settings import uv_variables
+from gpuenv.digests import sha256_of
 from gpuenv.errors import GpuenvError
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
@@ -21,14 +21,6 @@ ATTEMPTS = 4
 """In a row that bring no new bytes."""
 _CHUNK = 1 << 16
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while chunk := stream.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 class Downloader:

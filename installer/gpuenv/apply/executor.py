@@ -8,7 +8,6 @@ from pathlib import Path
 from gpuenv.apply.additions import stage_additions
 from gpuenv.apply.archives import unpack
 from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
-from gpuenv.apply.bundles import install_bundle
 from gpuenv.apply.conda import Conda
 from gpuenv.apply.creation import create_environment
 from gpuenv.apply.settings import write_guard, write_settings
@@ -69,7 +68,11 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
         write_launchers(changes, prefix, plan.state, recipes)
         warnings += _shortcomings(prefix, plan.state)
     write_guard(changes, replace(read_environment(prefix.path), state=plan.state), recipes)
-    bundles = {name: install_bundle(changes, plan, name, recipes, activated, progress) for name in plan.bundles}
+    bundles = {}
+    for name in plan.bundles:
+        from gpuenv.apply.bundles import install_bundle  # Its HTTP client is slow to import.
+
+        bundles[name] = install_bundle(changes, plan, name, recipes, activated, progress)
     incoming = {name: dist.version for name, dist in wheels.incoming.items()} if wheels else {}
     return Applied(incoming, bundles, tuple(warnings))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuenv.apply.downloads import sha256_of
+from gpuenv.digests import sha256_of
 from gpuenv.environment.bundles import InstalledBundle
 from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.model.state import State

@@ -11,9 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpuenv.apply.conda_settings import conda_settings
-from gpuenv.apply.downloads import Downloader, sha256_of
+from gpuenv.apply.downloads import Downloader
 from gpuenv.backends import GPU_BACKENDS
 from gpuenv.catalog.recipes import VENDOR_WHEELS, Recipes
+from gpuenv.digests import sha256_of
 from gpuenv.environment.bundles import bundle_folder, read_bundles
 from gpuenv.environment.conda_records import read_conda_packages
 from gpuenv.environment.distributions import Distribution, matches, source_folder
