@@ -9,7 +9,7 @@ from gpuenv.apply.disk import check_space
 from gpuenv.apply.index_settings import uv_variables
 from gpuenv.errors import GpuenvError
 from support.machines import files_of, statuses
-from support.tools import check, plain_venv, site_of, uv_install, versions
+from support.tools import activated, check, plain_venv, site_of, uv_install, versions
 from support.wheels import Index, torch_files
 
 
@@ -162,3 +162,8 @@ def test_verify_notices_a_torch_that_was_swapped_or_does_not_import(machine, env
     assert "is a cuda build" in machine.stages("verify", "--env", env, status=1)["torch"][1]
     (site_of(env) / "torch/version.py").write_text("import os; os.abort()")
     assert "crashed" in machine.stages("verify", "--env", env, status=1)["torch"][1]
+
+
+def test_gpuenv_is_found_after_activation_where_it_is_not_on_path(machine, env, pypi):
+    machine.gpuenv("install", "--cpu", "--no-torch", "--env", env)
+    assert activated(env, "gpuenv --version").stdout.startswith("gpuenv ")

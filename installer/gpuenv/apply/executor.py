@@ -10,7 +10,7 @@ from gpuenv.apply.archives import unpack
 from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
 from gpuenv.apply.conda import Conda
 from gpuenv.apply.creation import create_environment
-from gpuenv.apply.settings import write_guard, write_settings
+from gpuenv.apply.settings import link_command, write_guard, write_settings
 from gpuenv.apply.swapping import swap_wheels
 from gpuenv.apply.toolkits import finish_toolchain, stage_private_prefixes
 from gpuenv.apply.wheels import Staged, stage_wheels
@@ -65,6 +65,7 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
     if plan.pins:
         warnings += finish_toolchain(changes, prefix, plan.state, private, system, progress)
         write_settings(changes, plan, prefix)
+        link_command(changes, prefix, system.environ)
         write_launchers(changes, prefix, plan.state, recipes)
         warnings += _shortcomings(prefix, plan.state)
     write_guard(changes, replace(read_environment(prefix.path), state=plan.state), recipes)

@@ -1,5 +1,10 @@
 """Write what pins an environment: the activation, the state, the guard and conda's pin."""
 
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
 from gpuenv.activation.files import activation_files
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
@@ -28,6 +33,13 @@ def write_settings(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
     for path, text in activation_files(plan.state.activation, prefix).items():
         changes.write(path, text)
     changes.write(prefix.own / STATE_FILE, encode(plan.state))
+
+
+def link_command(changes: Transaction, prefix: Prefix, environ: Mapping[str, str]) -> None:
+    """Where gpuenv is not on the user's PATH, activation brings it."""
+    own, link = Path(sys.executable).with_name("gpuenv"), prefix.path / "bin/gpuenv"
+    if own.exists() and not link.exists() and not shutil.which("gpuenv", path=environ.get("PATH")):
+        changes.link(link, str(own))
 
 
 def _pin_runtime(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
