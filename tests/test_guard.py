@@ -6,7 +6,7 @@ import os
 import pytest
 from uv import find_uv_bin
 
-from gpuenv.apply.additions import parallel_jobs
+from gpuenv.apply.sources import parallel_jobs
 from gpuenv.toolchain.binaries import library_targets
 from support.cases import Case
 from support.machines import files_of

@@ -22,7 +22,7 @@ LAYERS = [
     {"frameworks"},
     {"backends"},
     {"plan"},
-    {"apply", "verify"},
+    {"apply", "resolve", "verify"},
     {"doctor", "packs"},
     {"workflows"},
     {"cli", "api", "testing", "__main__"},

@@ -21,3 +21,7 @@ class Refusal(GpuenvError):
     """Bad usage, or nothing fits this host."""
 
     exit_code = 2
+
+
+class Conflict(Refusal):
+    """The packages that were asked for do not go together, or not with this machine."""

@@ -27,13 +27,13 @@ def read_user_text(path: Path, limit_mb: int) -> str:
     return decode_text(data)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, limit_mb: int = 1) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
     try:
-        return tomllib.loads(read_user_text(path, limit_mb=1))
+        return tomllib.loads(read_user_text(path, limit_mb))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Refusal(f"{path} is not valid TOML: {error}", "Correct the file or move it away.") from None

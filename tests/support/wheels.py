@@ -88,6 +88,10 @@ class Index(Server):
                 info.size = len(data)
                 archive.addfile(info, io.BytesIO(data))
 
+    def add_pypis_torch(self, label, requires=()):
+        """PyPI's builds keep their tag out of the metadata."""
+        self.add("torch", label.partition("+")[0], torch_files(label), requires)
+
     def add_torch(self, version, vision="0.29.2", audio="2.11.1", requires=(), **options):
         tag = version.partition("+")[2]
         self.add("torch", version, torch_files(version, **options), requires)

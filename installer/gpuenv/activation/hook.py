@@ -6,6 +6,7 @@ bytes, because neither the file's encoding nor the locale is known then.
 
 import os
 from collections.abc import Iterable
+from urllib.parse import unquote
 
 from gpuenv.host.amd import KFD_NODES
 from gpuenv.model.activation import ACTIVE, MASK, OTHER_MASKS, OWN_MASK, Activation
@@ -47,6 +48,25 @@ if not any(name in env for name in masks) and env.get(mask) in (None,env.get(own
 """
 
 
+# The loader has read its path already, so what a module opens by name is loaded just before that module.
+_PRELOADS = """\
+class Preloader:
+ def find_spec(name,*_):
+  for path in preloads.pop(name,()):
+   try:__import__("ctypes").CDLL(path)
+   except OSError:pass
+sys.meta_path.insert(0,Preloader)
+"""
+
+# pip refuses build constraints together with --no-build-isolation, so activation cannot set them for every run.
+_PIP_BUILDS = """\
+words=sys.orig_argv if sys.version_info>(3,10) else sys.argv
+if any(os.path.basename(word).startswith("pip") for word in words[1:3]) and os.path.exists(guard):
+ if "PIP_NO_BUILD_ISOLATION" not in os.environ and not any(word.startswith("--no-build") for word in words):
+  os.environ.setdefault("PIP_BUILD_CONSTRAINT",url)
+"""
+
+
 def hook_text(activation: Activation) -> str:
     entries = [(name, entry) for name, entries in activation.lists().items() for entry in entries]
     data: dict[str, object] = {
@@ -74,8 +94,21 @@ def hook_text(activation: Activation) -> str:
     skip = f"os.environ.get({OFF_SWITCH!r}) or os.environb.get({ACTIVE.encode()!r})=={os.fsencode(activation.prefix)!r}"
     return (
         f"# Written by gpuenv. Set {OFF_SWITCH}=1 to turn it off.\n"
-        f"import os; {skip} or exec({code!a},{{'os':os,'env':os.environb}})\n"
+        f"import os; {skip} or exec({code!a},{{'os':os,'env':os.environb}})\n{_in_every_process(activation)}"
     )
+
+
+def _in_every_process(activation: Activation) -> str:
+    """What is needed with and without activation."""
+    guard = activation.prepends.get("PIP_CONSTRAINT", ("",))[0]
+    code = (
+        f"url={guard!a}\nguard={unquote(guard.removeprefix('file://'), errors='surrogateescape')!a}\n{_PIP_BUILDS}"
+        if guard
+        else ""
+    )
+    if activation.preloads:
+        code += f"preloads={activation.preloads!a}\n{_PRELOADS}"
+    return f"import os,sys; os.environ.get({OFF_SWITCH!r}) or exec({code!a},{{'os':os,'sys':sys}})\n" if code else ""
 
 
 def _pairs(pairs: Iterable[tuple[str, str]]) -> bytes:

@@ -23,6 +23,10 @@ _CHUNK = 1 << 16
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
 
+class NotFound(GpuenvError):
+    """The server answered that it has no such file. Object stores say so with 403."""
+
+
 class Downloader:
     def __init__(self, prefix: Path, environ: Mapping[str, str], progress: Progress) -> None:
         self._variables = uv_variables(prefix, environ)
@@ -48,7 +52,7 @@ class Downloader:
         if url.startswith("file:"):
             source = Path(url2pathname(urlsplit(url).path))
             if not source.is_file():
-                raise GpuenvError(f"{source} does not exist", "Nothing was installed. Check the folder.")
+                raise NotFound(f"{source} does not exist", "Nothing was installed. Check the folder.")
             _check_size(url, source.stat().st_size, limit_mb)
             shutil.copyfile(source, target)
             return
@@ -61,21 +65,31 @@ class Downloader:
                 raise _failed(url, problem, "Check the network and run the command again; it resumes.")
             time.sleep(0.25 * (2**failures - 1))
 
+    def exists(self, url: str) -> bool:
+        """Reads the answer's head alone."""
+        try:
+            with self._get(url, {}) as response:
+                return response.ok
+        except requests.RequestException as error:
+            raise _failed(url, type(error).__name__, "Check the network.") from None
+
+    def _get(self, url: str, headers: Mapping[str, str]) -> requests.Response:
+        variables = self._variables
+        proxies = {scheme: variables.get(f"{scheme}_proxy", "") for scheme in ("http", "https")}
+        return requests.get(
+            url,
+            headers={"Accept-Encoding": "identity", **headers},
+            stream=True,
+            timeout=int(variables.get("UV_HTTP_TIMEOUT") or 30),
+            proxies={name: proxy for name, proxy in proxies.items() if proxy != os.environ.get(f"{name}_proxy", "")},
+            verify=variables.get("SSL_CERT_FILE") or variables.get("SSL_CERT_DIR") or True,
+        )
+
     def _attempt(self, url: str, target: Path, limit_mb: int) -> str | None:
         """Returns what went wrong, if trying again may help."""
-        have, variables = target.stat().st_size, self._variables
-        proxies = {scheme: variables.get(f"{scheme}_proxy", "") for scheme in ("http", "https")}
+        have = target.stat().st_size
         try:
-            with requests.get(
-                url,
-                headers={"Accept-Encoding": "identity", **({"Range": f"bytes={have}-"} if have else {})},
-                stream=True,
-                timeout=int(variables.get("UV_HTTP_TIMEOUT") or 30),
-                proxies={
-                    scheme: proxy for scheme, proxy in proxies.items() if proxy != os.environ.get(f"{scheme}_proxy", "")
-                },
-                verify=variables.get("SSL_CERT_FILE") or variables.get("SSL_CERT_DIR") or True,
-            ) as response:
+            with self._get(url, {"Range": f"bytes={have}-"} if have else {}) as response:
                 status = f"HTTP {response.status_code} {response.reason}"
                 continues = response.headers.get("Content-Range", "").startswith(f"bytes {have}-")
                 if response.status_code == 416 or (response.status_code == 206 and not continues):
@@ -84,7 +98,8 @@ class Downloader:
                 if response.status_code in _WORTH_RETRYING:
                     return status
                 if not response.ok:
-                    raise _failed(url, status, "Check the address.")
+                    kind = NotFound if response.status_code in (403, 404) else GpuenvError
+                    raise _failed(url, status, "Check the address.", kind)
                 return self._receive(response, target, have if response.status_code == 206 else 0, limit_mb)
         except requests.exceptions.SSLError as error:
             raise _failed(url, str(error), "Name your certificate bundle in SSL_CERT_FILE.") from None
@@ -112,5 +127,5 @@ def _check_size(url: str, size: int, limit_mb: int) -> None:
         raise _failed(url, f"it is over the limit of {limit_mb} MB", "Check the address.")
 
 
-def _failed(url: str, problem: str, hint: str) -> GpuenvError:
-    return GpuenvError(without_credentials(f"cannot download {url}: {problem}"), f"Nothing was installed. {hint}")
+def _failed(url: str, problem: str, hint: str, kind: type[GpuenvError] = GpuenvError) -> GpuenvError:
+    return kind(without_credentials(f"cannot download {url}: {problem}"), f"Nothing was installed. {hint}")

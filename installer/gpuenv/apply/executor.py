@@ -5,28 +5,32 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuenv.apply.additions import stage_additions
 from gpuenv.apply.archives import unpack
 from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
 from gpuenv.apply.conda import Conda
 from gpuenv.apply.creation import create_environment
-from gpuenv.apply.settings import link_command, write_guard, write_settings
+from gpuenv.apply.locked import stage_lock
+from gpuenv.apply.settings import link_command, write_activation, write_guard, write_settings
+from gpuenv.apply.sources import has_sources, stage_sources
 from gpuenv.apply.swapping import swap_wheels
-from gpuenv.apply.toolkits import finish_toolchain, stage_private_prefixes
-from gpuenv.apply.wheels import Staged, stage_wheels
+from gpuenv.apply.toolkits import PrivatePrefixes, finish_toolchain, stage_private_prefixes
+from gpuenv.apply.wheels import Stage, Staged, stage_wheels
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.bundles import InstalledBundle, bundle_folder, read_bundles
 from gpuenv.environment.conda_records import read_conda_packages
+from gpuenv.environment.distributions import matches
 from gpuenv.environment.facts import read_environment
 from gpuenv.environment.prefix import has_python_headers, read_prefix
 from gpuenv.errors import GpuenvError
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.amd import node_order
 from gpuenv.host.system import System
 from gpuenv.journal.transaction import Transaction
+from gpuenv.journal.trees import sync_tree
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
-from gpuenv.plan.model import PackSource, Plan
+from gpuenv.plan.model import Packages, PackSource, Plan
 from gpuenv.progress import Progress
 
 
@@ -43,6 +47,36 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
     """Makes its changes in `changes`, which the caller ends."""
     virtual = backend_named(plan.state.backend).conda_virtuals(plan.runtime)
     conda = Conda(changes, plan.glibc, virtual, system.environ, progress, plan.pack)
+    prefix = _make_environment(changes, plan, conda, recipes, system, progress)
+    activated = plan.state.activation.applied_to(system.environ, node_order(system))
+    builds_late = has_sources(plan) and _changes_the_stack(plan, recipes)
+    wheels = _stage(changes, plan, recipes, activated if plan.workload else system.environ, progress, builds_late)
+    private = stage_private_prefixes(plan, conda, recipes)
+    if plan.packages.conda:
+        conda.change_environment(install=plan.packages.conda)
+    warnings = swap_wheels(changes, prefix, wheels, conda, progress) if wheels else []
+    incoming = dict(wheels.incoming) if wheels else {}
+    if plan.pack:
+        _unpack_the_rest(changes, plan.pack, prefix, conda)
+    warnings += _pin(changes, plan, private, recipes, system, progress)
+    if builds_late:
+        stage = Stage(changes, prefix, ())
+        stage_sources(stage, plan, recipes, activated, progress)
+        built = stage.finish(Packages(), ())
+        warnings += swap_wheels(changes, prefix, built, conda, progress)
+        incoming |= built.incoming
+    write_guard(changes, replace(read_environment(prefix.path), state=plan.state), recipes)
+    bundles = {}
+    for name in plan.bundles:
+        from gpuenv.apply.bundles import install_bundle  # Its HTTP client is slow to import.
+
+        bundles[name] = install_bundle(changes, plan, name, recipes, activated, progress)
+    return Applied({name: dist.version for name, dist in incoming.items()}, bundles, tuple(warnings))
+
+
+def _make_environment(
+    changes: Transaction, plan: Plan, conda: Conda, recipes: Recipes, system: System, progress: Progress
+) -> Prefix:
     if plan.new_python:
         create_environment(changes, plan, conda, recipes.package_set["conda-python"].size_mb, system.environ, progress)
     prefix = read_prefix(plan.prefix.path)
@@ -50,32 +84,50 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
         raise GpuenvError(
             f"the new Python keeps its packages in {prefix.site}", "Use a standard, not a free-threaded, CPython."
         )
-    activated = plan.state.activation.applied_to(system.environ, node_order(system))
-    if plan.packages.wanted or plan.packages.files:
-        wheels: Staged | None = stage_additions(changes, plan, recipes, activated, progress)
-    else:
-        wheels = stage_wheels(changes, plan, recipes.names("gpu-stack"), system.environ, progress)
-    private = stage_private_prefixes(plan, conda, recipes)
+    return prefix
 
-    if plan.packages.conda:
-        conda.change_environment(install=plan.packages.conda)
-    warnings = swap_wheels(changes, prefix, wheels, conda, progress) if wheels else []
-    if plan.pack:
-        _unpack_the_rest(changes, plan.pack, prefix, conda)
+
+def _changes_the_stack(plan: Plan, recipes: Recipes) -> bool:
+    """Source packages must then wait until the compiler, the framework and their headers are in place."""
+    stack = (FRAMEWORK.name, *recipes.names("gpu-stack"))
+    return plan.pins or bool(plan.lock and any(matches(package.name, stack) for package in plan.lock.incoming))
+
+
+def _stage(
+    changes: Transaction,
+    plan: Plan,
+    recipes: Recipes,
+    environ: Mapping[str, str],
+    progress: Progress,
+    builds_late: bool,
+) -> Staged | None:
+    if not plan.workload:
+        return stage_wheels(changes, plan, recipes.names("gpu-stack"), environ, progress)
+    if not plan.lock:
+        return None
+    stage = Stage(changes, read_prefix(plan.prefix.path), (), plan.packages.replace)
+    stage_lock(stage, plan, environ, progress)
+    if has_sources(plan) and not builds_late:
+        stage_sources(stage, plan, recipes, environ, progress)
+    return stage.finish(replace(plan.packages, vendor=(), pypi=tuple(plan.lock.packages)), recipes.names("gpu-stack"))
+
+
+def _pin(
+    changes: Transaction, plan: Plan, private: PrivatePrefixes, recipes: Recipes, system: System, progress: Progress
+) -> list[str]:
+    """Finish the toolchain, and write the activation and the state. Returns warnings."""
+    prefix, state = read_prefix(plan.prefix.path), plan.state
     if plan.pins:
-        warnings += finish_toolchain(changes, prefix, plan.state, private, system, progress)
+        warnings = finish_toolchain(changes, prefix, state, private, system, progress)
         write_settings(changes, plan, prefix)
         link_command(changes, prefix, system.environ)
-        write_launchers(changes, prefix, plan.state, recipes)
-        warnings += _shortcomings(prefix, plan.state)
-    write_guard(changes, replace(read_environment(prefix.path), state=plan.state), recipes)
-    bundles = {}
-    for name in plan.bundles:
-        from gpuenv.apply.bundles import install_bundle  # Its HTTP client is slow to import.
-
-        bundles[name] = install_bundle(changes, plan, name, recipes, activated, progress)
-    incoming = {name: dist.version for name, dist in wheels.incoming.items()} if wheels else {}
-    return Applied(incoming, bundles, tuple(warnings))
+        write_launchers(changes, prefix, state, recipes)
+        return [*warnings, *_shortcomings(prefix, state)]
+    if plan.workload and changes.changed:
+        if _changes_the_stack(plan, recipes):  # The root links the wheels' libraries and headers.
+            sync_tree(changes, prefix.own / state.backend, backend_named(state.backend).root(prefix, state, system))
+        write_activation(changes, state, prefix)
+    return []
 
 
 def _shortcomings(prefix: Prefix, state: State) -> Iterator[str]:

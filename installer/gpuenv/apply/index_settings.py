@@ -1,13 +1,20 @@
 """The variables that uv runs with: the user's mirror, proxy and certificates, and none of their other indexes."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.environment.distributions import matches, normalise
 from gpuenv.environment.pip_config import config_folders, pip_settings
 from gpuenv.errors import Refusal
-from gpuenv.textfiles import read_toml
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.prefix import OWN_FOLDER
+from gpuenv.model.wishes import Wanted
+from gpuenv.textfiles import read_toml, read_user_text
 
 # These say how to connect or where to keep files. The rest could change what is resolved.
 _HARMLESS = (
@@ -24,6 +31,15 @@ _HARMLESS = (
     "UV_OFFLINE",
     "UV_PYTHON_INSTALL_DIR",
     "UV_SYSTEM_CERTS",
+)
+# gpuenv decides these itself, also for the user's own packages.
+_OVERRULED = (
+    "UV_CONSTRAINT",
+    "UV_BUILD_CONSTRAINT",
+    "UV_LINK_MODE",
+    "UV_PYTHON",
+    "UV_SYSTEM_PYTHON",
+    "UV_TORCH_BACKEND",
 )
 # AMD's `rocm` source package would otherwise fail on a stale value.
 _MISLEADING = ("ROCM_SDK_TARGET_FAMILY", "PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX")
@@ -43,7 +59,7 @@ def uv_variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
     certificate = os.path.expanduser(certificate)
     timeout = (pip.get("timeout") or pip.get("default-timeout") or "").partition(".")[0]
     insecure = [*pip.get("trusted-host", "").split(), *uv.get("allow-insecure-host", ())]
-    mirrors = (environ.get("UV_DEFAULT_INDEX"), environ.get("UV_INDEX_URL"), environ.get("PIP_INDEX_URL"))
+    mirrors = (environ.get("UV_DEFAULT_INDEX"), environ.get("UV_INDEX_URL"))
     defaults = {
         "UV_DEFAULT_INDEX": next(filter(None, (*mirrors, uv.get("index-url"), pip.get("index-url"))), None),
         "UV_CACHE_DIR": uv.get("cache-dir"),
@@ -64,18 +80,42 @@ def uv_variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def other_indexes(prefix: Path, environ: Mapping[str, str]) -> list[str]:
-    """uv's options for the user's further indexes and find-links, which only their own packages may come from."""
-    pip = pip_settings(prefix, environ)
-    pips = pip.get("extra-index-url", "").split()
-    uvs = f"{environ.get('UV_INDEX', '')} {environ.get('UV_EXTRA_INDEX_URL', '')}".split()
-    links = [*pip.get("find-links", "").split(), *filter(None, environ.get("UV_FIND_LINKS", "").split(","))]
-    options = [
-        *(f"--index={url}" for url in (*uvs, *pips)),
-        *(f"--find-links={place}" for place in links if "://" in place or os.path.exists(place)),
-    ]
-    # pip takes the best version of all its indexes. The guard keeps that from reaching the GPU stack.
-    return [*options, "--index-strategy=unsafe-best-match"] if pips else options
+def users_variables(prefix: Path, environ: Mapping[str, str], sources: Wanted) -> dict[str, str]:
+    """For the user's own packages. uv reads its own settings, and pip's fill in what those leave open."""
+    pip, uv = pip_settings(prefix, environ), _uv_settings(environ)
+    variables = uv_variables(prefix, environ)
+    variables |= {name: value for name, value in environ.items() if name.startswith("UV_") and name not in _OVERRULED}
+    if "index-url" in uv and not (environ.get("UV_DEFAULT_INDEX") or environ.get("UV_INDEX_URL")):
+        del variables["UV_DEFAULT_INDEX"]  # Under its own name, it keeps its credentials.
+    if sources.index:
+        variables["UV_DEFAULT_INDEX"] = sources.index
+    own = any(map(environ.get, ("UV_INDEX", "UV_EXTRA_INDEX_URL"))) or uv.get("extra-index-url")
+    own = own or any(not index.get("default") and not index.get("explicit") for index in uv.get("index", ()))
+    further = [*sources.extra_indexes, *([] if own else pip.get("extra-index-url", "").split())]
+    if further and not own and "index-strategy" not in uv:
+        # pip would look in every index. This does too, but a private release still beats a newer public one.
+        variables.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
+    links = [*sources.links, *environ.get("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]
+    return variables | {
+        "UV_INDEX": " ".join([*environ.get("UV_INDEX", "").split(), *further]),
+        "UV_FIND_LINKS": ",".join(place for place in links if "://" in place or os.path.exists(place)),
+    }
+
+
+def users_options(prefix: Path, environ: Mapping[str, str]) -> list[str]:
+    """pip's settings for which uv has no variable."""
+    no_index = pip_settings(prefix, environ).get("no-index", "").lower() in ("1", "true", "yes", "on")
+    return ["--no-index"] if no_index else []
+
+
+def users_constraints(prefix: Path, recipes: Recipes, environ: Mapping[str, str]) -> list[str]:
+    """The plain lines of their constraint files, less those about the GPU stack and any environment's guard."""
+    files = [*pip_settings(prefix, environ).get("constraint", "").split(), *environ.get("UV_CONSTRAINT", "").split()]
+    paths = (Path(unquote(file.removeprefix("file://"))) for file in dict.fromkeys(files))
+    theirs = (path for path in paths if os.path.isfile(path) and not path.match(f"{OWN_FOLDER}/*"))
+    lines = (line.partition(" #")[0].strip() for path in theirs for line in read_user_text(path, 4).splitlines())
+    stack = (*FRAMEWORK.family, *recipes.names("guarded"))
+    return [line for line in lines if (name := re.match(r"\w[\w.-]*", line)) and not matches(normalise(name[0]), stack)]
 
 
 def _uv_settings(environ: Mapping[str, str]) -> dict[str, Any]:
@@ -88,7 +128,12 @@ def _uv_settings(environ: Mapping[str, str]) -> dict[str, Any]:
         files = []
     settings: dict[str, Any] = {}
     for path in filter(os.path.isfile, files):
-        data = read_toml(path)
+        try:
+            data = read_toml(path)
+        except Refusal:
+            if path.name == "pyproject.toml":
+                continue  # uv goes on too.
+            raise
         try:
             data = data.get("tool", {}).get("uv", {}) if path.name == "pyproject.toml" else data
             settings |= data

@@ -13,6 +13,7 @@ from gpuenv.environment.facts import Environment
 from gpuenv.environment.state import STATE_FILE, read_state
 from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
+from gpuenv.model.state import State
 from gpuenv.plan.guard import CONSTRAINTS_FILE, guard_lines, is_guarded
 from gpuenv.plan.model import Plan
 from gpuenv.records import encode
@@ -27,12 +28,17 @@ def write_guard(changes: Transaction, environment: Environment, recipes: Recipes
 
 
 def write_settings(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
-    """The activation and the state."""
+    """The activation, the state and conda's pin."""
     if prefix.kind == "conda":
         _pin_runtime(changes, plan, prefix)
-    for path, text in activation_files(plan.state.activation, prefix).items():
+    write_activation(changes, plan.state, prefix)
+
+
+def write_activation(changes: Transaction, state: State, prefix: Prefix) -> None:
+    """Its files, and the state that describes them."""
+    for path, text in activation_files(state.activation, prefix).items():
         changes.write(path, text)
-    changes.write(prefix.own / STATE_FILE, encode(plan.state))
+    changes.write(prefix.own / STATE_FILE, encode(state))
 
 
 def link_command(changes: Transaction, prefix: Prefix, environ: Mapping[str, str]) -> None:

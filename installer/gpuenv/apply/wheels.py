@@ -96,23 +96,24 @@ def stage_wheels(
             f"--find-links={wheelhouse.as_uri()}",
             f"--cache-dir={changes.scratch()}",
         ]
-        uv.install(stage.folder, packages.requirements, stage.constraints, None, options)
+        uv.install(stage.folder, packages.requirements, stage.constraints, options)
         return stage.finish(packages, gpu_stack)
 
     progress.step("Resolving packages")
-    phases = [(asked, index) for asked, index in ((packages.vendor, packages.index), (packages.pypi, None)) if asked]
-    reports = [uv.install(stage.folder, asked, stage.constraints, index, ["--dry-run"]) for asked, index in phases]
+    vendor = Uv(prefix.path, environ, progress, packages.index)
+    phases = [(source, asked) for source, asked in ((vendor, packages.vendor), (uv, packages.pypi)) if asked]
+    reports = [source.install(stage.folder, asked, stage.constraints, ["--dry-run"]) for source, asked in phases]
     check_space(
         prefix.path, uv.cache_folder(), packages.size_mb, not any("Would download" in r for r in reports), environ
     )
     progress.step("Downloading packages")
     if packages.vendor:
-        uv.install(stage.folder, packages.vendor, stage.constraints, packages.index)
+        vendor.install(stage.folder, packages.vendor, stage.constraints)
         # The vendor's own packages must survive PyPI's newer or placeholder ones.
         staged = read_distributions(stage.site).values()
         stage.constrain([f"{d.name}=={d.version}" for d in staged if "+" in d.version or matches(d.name, gpu_stack)])
     if packages.pypi:
-        uv.install(stage.folder, packages.requirements, stage.constraints, None)
+        uv.install(stage.folder, packages.requirements, stage.constraints)
     return stage.finish(packages, gpu_stack)
 
 
@@ -125,7 +126,7 @@ def _write_stub(site: Path, dist: Distribution) -> None:
     info = site / f"{dist.name.replace('-', '_')}-{dist.version}.dist-info"
     info.mkdir()
     files = {
-        "METADATA": dist.header or f"Metadata-Version: 2.1\nName: {dist.name}\nVersion: {dist.version}\n",
+        "METADATA": dist.core_metadata,
         _STUB_MARK: "",
     }
     files["RECORD"] = "".join(f"{info.name}/{name},,\n" for name in (*files, "RECORD"))

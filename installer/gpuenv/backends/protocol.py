@@ -37,6 +37,10 @@ class Order(NamedTuple):
     needs: Needs
     prefix: Prefix
     """The environment as it will be."""
+    companions: Collection[str] | None = None
+    """Those of the framework's companions that are pinned with it. None for all."""
+    libraries: bool = False
+    """A package other than the framework needs the runtime's math libraries."""
 
 
 class Launcher(NamedTuple):

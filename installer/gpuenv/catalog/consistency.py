@@ -7,10 +7,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from gpuenv.catalog.package_entries import ANY_BACKEND
 from gpuenv.catalog.recipes import SECTIONS, Recipes
 from gpuenv.catalog.sections import HINT
 from gpuenv.errors import Refusal
 from gpuenv.model import archs
+from gpuenv.model.vendors import RUNTIME_TITLES
 from gpuenv.records import SCHEMA
 
 Problems = Iterator[tuple[str, str]]
@@ -36,7 +38,7 @@ def check(recipes: Recipes) -> None:
 
 def problems(recipes: Recipes) -> Problems:
     """Yield (`section.name`, the rest of a sentence that starts with it)."""
-    for family in (_gpus, _builds, _tools):
+    for family in (_gpus, _builds, _tools, _packages):
         yield from family(recipes)
 
 
@@ -81,6 +83,24 @@ def _tools(recipes: Recipes) -> Problems:
         for name, variable in getattr(recipes, section).items():
             yield from _valid(f"{section}.{name}", "", [name], _VARIABLE.fullmatch, "a variable's name")
             yield from _valid(f"{section}.{name}", ".value", [variable.value], _TEMPLATE.fullmatch, "a template")
+
+
+def _packages(recipes: Recipes) -> Problems:
+    backends = {*RUNTIME_TITLES, ANY_BACKEND}
+    for name, package in recipes.package.items():
+        entry, releases = f"package.{name}", [package.floor, package.known_to, *package.framework_from]
+        yield from _valid(entry, "", filter(None, releases), Version, "a version")
+        for variant in package.variants:
+            ranges = [variant.runtime, variant.framework, variant.expects, variant.python, variant.versions]
+            needs = [*variant.requires, *variant.constraints, *variant.build_requires]
+            gpus = filter(None, [variant.oldest, *variant.ptx_only, *variant.build_targets])
+            yield from _known(entry, ".variants.backend", [variant.backend], backends)
+            yield from _valid(entry, ".variants", ranges, SpecifierSet, "a version range")
+            yield from _valid(entry, ".variants", needs, Requirement, "a requirement")
+            yield from _valid(entry, ".variants", gpus, archs.CANONICAL.fullmatch, "a target")
+    for name, limit in recipes.limit.items():
+        yield from _valid(f"limit.{name}", ".runtime", [limit.runtime], SpecifierSet, "a version range")
+        yield from _valid(f"limit.{name}", ".constraints", limit.constraints, Requirement, "a requirement")
 
 
 def _valid(entry: str, key: str, values: Iterable[str], parse: Callable[[str], object], what: str) -> Problems:

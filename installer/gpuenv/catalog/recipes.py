@@ -1,7 +1,10 @@
 """All the recipes. docs/recipes.md describes the sections."""
 
+from functools import cached_property
+
 from gpuenv.catalog import entries
 from gpuenv.catalog.gpu_entries import GpuTables
+from gpuenv.catalog.package_entries import Limit, Package
 from gpuenv.catalog.sections import Section
 
 
@@ -25,6 +28,19 @@ class Recipes(GpuTables):
     distribution = Section(entries.RootCommands)
     symptom = Section(entries.Symptom)
     package_set = Section(entries.PackageSet)
+    package = Section(Package)
+    limit = Section(Limit)
+    collision = Section(entries.PackageSet)
+
+    @cached_property
+    def packages_by_name(self) -> dict[str, tuple[str, Package]]:
+        """Each name that means a GPU package, with that package's plain name and its entry."""
+        found: dict[str, tuple[str, Package]] = {}
+        for key, package in self.package.items():
+            for name in package.members or (key,):
+                builds = (variant.distribution_of(name) for variant in package.variants if not variant.on_cpu)
+                found |= dict.fromkeys((name, *package.aliases, *builds), (name, package))
+        return found
 
     def names(self, package_set: str) -> tuple[str, ...]:
         """The names and patterns in a package set."""

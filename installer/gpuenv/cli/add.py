@@ -1,61 +1,86 @@
 import argparse
 import os
-from pathlib import Path
+import sys
+from dataclasses import replace
 
-from gpuenv.cli.common import add_dry_run, add_env, add_json, folder_url, path_to_change, print_json, warn
-from gpuenv.cli.plans import plan_json, show_dry_run
+from gpuenv.apply.executor import Applied
+from gpuenv.catalog.loader import load_recipes
+from gpuenv.cli.common import (
+    add_dry_run,
+    add_env,
+    add_json,
+    add_no_launch,
+    folder_url,
+    path_to_change,
+    print_json,
+    warn,
+)
+from gpuenv.cli.packages import add_package_arguments, depth_of, package_request
+from gpuenv.cli.plans import plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
+from gpuenv.cli.verify import print_stages, report_failed_stage, stages_json
 from gpuenv.environment.prefix import read_prefix
+from gpuenv.environment.requirements import read_wanted
 from gpuenv.environment.state import require_state
 from gpuenv.errors import Refusal
 from gpuenv.host.system import System
+from gpuenv.model.intent import Intent
 from gpuenv.model.request import Request
-from gpuenv.plan.additions import make_addition_plan
-from gpuenv.textfiles import read_user_text
-from gpuenv.workflows.changing import carry_out
+from gpuenv.plan.additions import split_bundles
+from gpuenv.workflows.changing import carry_out, verify_change
 from gpuenv.workflows.gathering import gather
+from gpuenv.workflows.planning import plan_addition
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_package_arguments(parser, "a requirement, a path, a URL, or the bundle llama.cpp")
     add_env(parser)
-    parser.add_argument(
-        "-r", "--requirement", action="append", default=[], metavar="FILE", help="a requirements file; repeatable"
-    )
     parser.add_argument(
         "--bundle-url", metavar="URL", help="the folder that holds a release's manifest, checksums and archives"
     )
-    parser.add_argument(
-        "names", nargs="*", metavar="PACKAGE", help="a requirement, a path, a URL, or the bundle llama.cpp"
-    )
-
+    add_no_launch(parser)
     add_dry_run(parser)
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    if not options.names and not options.requirement:
+    if not options.names and not options.requirement and not options.editable:
         raise Refusal("nothing to add", "Name a package, a requirements file with -r, or the bundle llama.cpp.")
-    url, files = folder_url("--bundle-url", options.bundle_url), list(map(Path, options.requirement))
-    path, system = path_to_change(options), System()
+    url, path, system = folder_url("--bundle-url", options.bundle_url), path_to_change(options), System()
     require_state(read_prefix(path))
-    for file in files:
-        read_user_text(file, limit_mb=16)
-    situation = gather(path, Request(), system)
-    plan = make_addition_plan(situation, options.names, files, url)
-    if options.dry_run:
+    names, bundles = split_bundles(options.names, load_recipes())
+    wanted = read_wanted(names, options.editable, options.requirement)
+    wanted = replace(wanted, wishes=tuple(replace(wish, added=True) for wish in wanted.wishes))
+    situation = gather(path, package_request(options, Request(Intent(wanted=wanted), adding=True)), system)
+    plan = replace(plan_addition(situation, depth_of(options)), bundles=bundles, bundle_url=url)
+    if options.dry_run or options.resolve:
         return show_dry_run(plan, options.json)
+    brings_gpu_code = plan.workload and any(not pick.kept for pick in plan.workload.picks)
+    if brings_gpu_code or len(plan.notes.reasons) > 1:
+        print_plan(plan, sys.stderr, in_full=False)
+    warn(*plan.notes.warnings)
     with showing_progress() as progress:
         change = carry_out(plan, situation, system, progress, "add")
+        stages = (
+            verify_change(plan, change, "never" if options.no_launch else "auto", progress) if brings_gpu_code else []
+        )
     warn(*change.warnings)
     if options.json:
-        print_json({**plan_json(plan), "changed": change.changed, "added": change.applied.incoming, "ok": True})
-        return 0
-    if added := change.applied.incoming:
-        print(f"Added {', '.join(f'{name} {version}' for name, version in added.items())}.")
-    elif not plan.bundles:
+        print_json(
+            {**plan_json(plan), "changed": change.changed, "added": change.applied.incoming, **stages_json(stages)}
+        )
+    else:
+        print_stages(stages)
+        _summarise(change.applied)
+    return report_failed_stage(stages)
+
+
+def _summarise(applied: Applied) -> None:
+    if applied.incoming:
+        print(f"Added {', '.join(f'{name} {version}' for name, version in applied.incoming.items())}.")
+    elif not applied.bundles:
         print("Everything asked for is installed already.")
-    for name, bundle in change.applied.bundles.items():
+    for name, bundle in applied.bundles.items():
         print(
             f"{name} ({bundle.asset}) is on the environment's PATH: {', '.join(map(os.path.basename, bundle.programs))}"
         )
-    return 0

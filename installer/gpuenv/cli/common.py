@@ -60,7 +60,11 @@ def add_no_launch(parser: argparse.ArgumentParser) -> None:
 
 def path_to_change(options: argparse.Namespace) -> Path:
     """As `settled_path`, but a dry run reverses nothing."""
-    return chosen_path(options.env, os.environ) if options.dry_run else settled_path(options)
+    return (
+        chosen_path(options.env, os.environ)
+        if options.dry_run or vars(options).get("resolve")
+        else settled_path(options)
+    )
 
 
 def settled_path(options: argparse.Namespace) -> Path:

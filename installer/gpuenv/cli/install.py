@@ -13,13 +13,16 @@ from gpuenv.cli.common import (
     print_json,
     warn,
 )
+from gpuenv.cli.packages import add_package_arguments, depth_of, package_request
 from gpuenv.cli.plans import activation_command, plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
-from gpuenv.cli.verify import print_stages, stages_json
+from gpuenv.cli.verify import print_stages, report_failed_stage, stages_json
 from gpuenv.environment.interpreters import requested_interpreter
 from gpuenv.environment.prefix import check_installable, read_prefix
+from gpuenv.environment.requirements import read_wanted
 from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.profile import read_profiles
 from gpuenv.host.system import System
 from gpuenv.journal import history
@@ -35,6 +38,7 @@ from gpuenv.workflows.planning import plan_install, refuse_if_blocked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_package_arguments(parser, f"what to run, such as vllm or jax (default: {FRAMEWORK.name})")
     add_env(parser)
     backend = parser.add_mutually_exclusive_group()
     for name, text in {**{vendor.backend: f"{vendor.title} GPUs" for vendor in VENDORS}, CPU: "no GPU"}.items():
@@ -62,9 +66,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--devel", action="store_true", help="add ROCm's devel SDK, which typical torch extensions need"
     )
-    parser.add_argument("--index-url", metavar="URL", help="replace the vendor's package index")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--index-url", metavar="URL", help="replace the vendors' package indexes")
+    source.add_argument("--pypi-only", action="store_true", help="take wheels from PyPI and from no vendor's index")
+    parser.add_argument(
+        "--upgrade", "-U", action="store_true", help="move the packages to their newest releases that fit"
+    )
+    parser.add_argument(
+        "--nearest", action="store_true", help="where a pin of torch cannot run here, take the nearest that can"
+    )
     parser.add_argument("--from-pack", metavar="DIR", help="reproduce the environment in this pack, with no network")
-    parser.add_argument("--reset", action="store_true", help="forget the flags of earlier installs")
+    parser.add_argument("--reset", action="store_true", help="forget the flags and packages of earlier installs")
     add_no_launch(parser)
     add_dry_run(parser)
     add_json(parser)
@@ -78,8 +90,11 @@ def run(options: argparse.Namespace) -> int:
         )
     check_installable(read_prefix(path))
     situation = gather(path, request, system, reset=options.reset or options.from_pack is not None)
-    plan = plan_install(situation) if options.from_pack is None else _plan_from_pack(situation, options.from_pack)
-    if options.dry_run:
+    if options.from_pack is None:
+        plan = plan_install(situation, depth_of(options))
+    else:
+        plan = _plan_from_pack(situation, options.from_pack)
+    if options.dry_run or options.resolve:
         return show_dry_run(plan, options.json)
     print_plan(plan, sys.stderr if options.json else sys.stdout, in_full=False)
     refuse_if_blocked(plan, situation, launching=not options.no_launch)
@@ -94,11 +109,7 @@ def run(options: argparse.Namespace) -> int:
         print_json({**plan_json(plan), "changed": change.changed, **stages_json(stages)})
     else:
         print_stages(stages)
-    if failed := [stage.name for stage in stages if stage.status == "failed"]:
-        print(
-            f"error: the {failed[0]} stage failed. The environment stays installed; `gpuenv verify` tries again.",
-            file=sys.stderr,
-        )
+    if report_failed_stage(stages):
         return 1
     if not options.json:
         print(f"Ready. Activate it with: {activation_command(plan)}")
@@ -115,8 +126,13 @@ def _request(options: argparse.Namespace) -> Request:
         no_framework=options.no_framework,
         devel=options.devel,
         index_url=folder_url("--index-url", options.index_url),
+        pypi_only=options.pypi_only,
+        wanted=read_wanted(options.names, options.editable, options.requirement),
     )
-    return Request(intent, requested_interpreter(options.python) if options.python is not None else None, options.conda)
+    python = requested_interpreter(options.python) if options.python is not None else None
+    return package_request(
+        options, Request(intent, python, options.conda, upgrade=options.upgrade, nearest=options.nearest)
+    )
 
 
 def _plan_from_pack(situation: Situation, place: str) -> Plan:

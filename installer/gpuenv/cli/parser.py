@@ -3,10 +3,11 @@
 import argparse
 import importlib
 from collections.abc import Collection
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gpuenv import __version__
 from gpuenv.errors import Refusal
+from gpuenv.privacy import without_credentials
 
 COMMANDS = {
     "install": "install GPU packages and a matching compiler, pin them and verify the result",
@@ -24,6 +25,15 @@ COMMANDS = {
 
 
 class _Parser(argparse.ArgumentParser):
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Packages may stand before, between and after the flags."""
+        options, rest = self.parse_known_args(args, namespace)
+        if rest and (not hasattr(options, "names") or any(word.startswith("-") for word in rest)):
+            self.error(f"unrecognized arguments: {without_credentials(' '.join(rest))}")
+        if rest:
+            options.names = [*options.names, *rest]
+        return options
+
     def error(self, message: str) -> NoReturn:
         raise Refusal(message, f"See `{self.prog} --help`.")
 

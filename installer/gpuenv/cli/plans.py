@@ -5,17 +5,21 @@ import shlex
 import sys
 from collections.abc import Sequence
 from typing import TextIO
+from urllib.parse import urlsplit
 
 from gpuenv.cli.common import print_json, warn
+from gpuenv.environment.distributions import name_of
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.plan.model import Plan
-from gpuenv.privacy import without_credentials
+from gpuenv.model.lock import Lock
+from gpuenv.plan.model import NOTHING_NAMED, Plan
+from gpuenv.privacy import without_credentials, without_login
+from gpuenv.wording import counted, size_in_words
 
 
 def plan_json(plan: Plan) -> dict[str, object]:
     """docs/commands.md lists the keys."""
     state, packages, notes = plan.state, plan.packages, plan.notes
-    toolchain = state.toolchain
+    toolchain, workload = state.toolchain, plan.workload or NOTHING_NAMED
     return {
         "env": str(plan.prefix.path),
         "kind": plan.prefix.kind,
@@ -25,9 +29,11 @@ def plan_json(plan: Plan) -> dict[str, object]:
         "compile_archs": state.compile_archs,
         "torch": state.build,
         "index": packages.index and without_credentials(packages.index),
-        "requirements": [*packages.requirements, *map(without_credentials, packages.wanted)],
+        "requirements": [*packages.requirements, *_roots(plan)],
         "replace": packages.replace,
-        "constraints": packages.constraints,
+        "constraints": [*packages.constraints, *map(without_credentials, workload.constraints)],
+        "excluded": workload.excludes,
+        **({"packages": _packages_json(plan), "download_size": _download_size(plan.lock)} if plan.lock else {}),
         "conda_packages": plan.conda_specs,
         "bundles": plan.bundles,
         "toolchain": toolchain and {"kind": toolchain.kind, "version": toolchain.version, "path": toolchain.base},
@@ -40,6 +46,39 @@ def plan_json(plan: Plan) -> dict[str, object]:
     }
 
 
+def _roots(plan: Plan) -> list[str]:
+    pinned = set(map(name_of, plan.packages.requirements))
+    roots = (plan.workload or NOTHING_NAMED).roots
+    return [without_credentials(str(wish)) for wish in roots if wish.name not in pinned or wish.extras]
+
+
+def _packages_json(plan: Plan) -> list[dict[str, object]]:
+    assert plan.lock
+    further = (plan.workload or NOTHING_NAMED).sources.extra_indexes
+    listed: list[dict[str, object]] = []
+    for package in plan.lock.packages.values():
+        server = urlsplit(package.url).netloc
+        index = package.origin or next(
+            (url for url in further if server and urlsplit(without_login(url)).netloc == server), None
+        )
+        facts = {"index": index and without_credentials(index), "size": None if package.stays else package.size}
+        listed.append({"name": package.name, "version": package.version, **facts, "installed": package.stays})
+    return listed
+
+
+def _download_size(lock: Lock) -> int:
+    return sum(package.size or 0 for package in lock.incoming)
+
+
+def _download_line(lock: Lock) -> str:
+    unknown = sum(package.size is None for package in lock.incoming)
+    rest = f", and {unknown} whose index gives no size" if unknown else ""
+    return (
+        f"download: {counted(len(lock.incoming) - unknown, 'package')} of "
+        f"{size_in_words(_download_size(lock))}{rest}, less what is cached"
+    )
+
+
 def print_plan(plan: Plan, stream: TextIO, in_full: bool) -> None:
     """The choices; `in_full`, also what they lead to. Warnings go to standard error."""
     prefix = plan.prefix
@@ -50,6 +89,8 @@ def print_plan(plan: Plan, stream: TextIO, in_full: bool) -> None:
     if remembered := plan.remembered.as_flags():
         lines.append(f"  remembered: {' '.join(remembered)}")
     lines += (f"  {reason}" for reason in plan.notes.reasons)
+    if plan.lock and plan.lock.incoming:
+        lines.append(f"  {_download_line(plan.lock)}")
     for title, items in _sections(plan).items():
         if items and in_full:
             lines += [title, *(f"  {item}" for item in items)]
@@ -61,15 +102,12 @@ def _sections(plan: Plan) -> dict[str, Sequence[str]]:
     sections: dict[str, Sequence[str]] = {
         "Passed over": plan.notes.passed_over,
         f"From {packages.index}": packages.vendor,
-        "From the pack" if plan.pack else "From PyPI": (
-            *packages.pypi,
-            *packages.wanted,
-            *(f"-r {f}" for f in packages.files),
-        ),
+        "From the pack" if plan.pack else "From PyPI": (*packages.pypi, *_roots(plan)),
         "From conda-forge": plan.conda_specs,
         "Bundles": plan.bundles,
         "Removed first": packages.replace,
-        "Constraints": packages.constraints,
+        "Constraints": (*packages.constraints, *(plan.workload or NOTHING_NAMED).constraints),
+        "Resolved": [f"{p.name} {p.version}" for p in plan.lock.incoming] if plan.lock else (),
     }
     if not plan.pins:
         return sections

@@ -1,5 +1,6 @@
 import argparse
 import dataclasses
+import sys
 import textwrap
 from collections.abc import Sequence
 
@@ -42,5 +43,17 @@ def stages_json(stages: Sequence[StageResult]) -> dict[str, object]:
 
 
 def print_stages(stages: Sequence[StageResult]) -> None:
+    width = max([8, *(len(stage.name) for stage in stages)])
     for stage in stages:
-        print(f"  {stage.name:<8} {stage.status:<8} {textwrap.indent(stage.detail, ' ' * 20).lstrip()}")
+        print(f"  {stage.name:<{width}} {stage.status:<8} {textwrap.indent(stage.detail, ' ' * (width + 12)).lstrip()}")
+
+
+def report_failed_stage(stages: Sequence[StageResult]) -> int:
+    """After a change. Returns the exit status."""
+    failed = [stage.name for stage in stages if stage.status == "failed"]
+    if failed:
+        print(
+            f"error: the {failed[0]} stage failed. The environment stays installed; `gpuenv verify` tries again.",
+            file=sys.stderr,
+        )
+    return int(bool(failed))

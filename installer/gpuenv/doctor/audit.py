@@ -6,10 +6,10 @@ from typing import NamedTuple
 from gpuenv.backends import GPU_BACKENDS, backend_named
 from gpuenv.backends.coverage import missing_code
 from gpuenv.doctor.packages import extension_targets, overlaps
+from gpuenv.environment.distributions import location_of
 from gpuenv.facts.extensions import Extension, wheel_library_folders
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
-from gpuenv.model.problem import Problem
 from gpuenv.model.state import State
 from gpuenv.model.vendors import CPU
 from gpuenv.rules.lines import line_of
@@ -22,32 +22,36 @@ class Verdict(NamedTuple):
     """What only might not."""
 
 
-def audit(inspection: Inspection, state: State, incoming: Collection[str]) -> Verdict:
+def audit(inspection: Inspection, state: State, incoming: Collection[str], wanted: Collection[str]) -> Verdict:
     """Only the incoming packages are judged. What was wrong before is doctor's business."""
     if not incoming:
         return Verdict((), ())
     checks = (*FRAMEWORK.checks, overlaps, extension_targets, *(c for b in GPU_BACKENDS for c in b.checks_anywhere))
     problems = [
-        found for check in checks for found in check(inspection) if not set(found.subjects).isdisjoint(incoming)
+        found
+        for check in checks
+        for found in check(inspection)
+        if found.severity != "info" and not set(found.subjects).isdisjoint(incoming)
     ]
-    fatal = [problem for problem in problems if _is_fatal(problem)]
-    extensions = (extension for name, extension in inspection.extensions.items() if name in incoming)
-    errors = [*map(str, fatal), *filter(None, (_foreign(inspection, state, extension) for extension in extensions))]
+    findings = [(problem.subjects, problem.severity == "error", str(problem)) for problem in problems]
+    for name in inspection.extensions.keys() & set(incoming):
+        if text := _foreign(inspection, state, inspection.extensions[name]):
+            # What merely comes along may hold parts for other GPUs that are never loaded.
+            findings.append(((name,), name in wanted or bool(location_of(inspection.distributions[name])), text))
+    errors = sorted({text for _, fatal, text in findings if fatal})
     if FRAMEWORK.name in incoming and (problem := _not_as_planned(inspection, state)):
         errors = [problem]  # The rest would follow from it.
-    return Verdict(tuple(dict.fromkeys(errors)), tuple(str(problem) for problem in problems if problem not in fatal))
-
-
-def _is_fatal(problem: Problem) -> bool:
-    # doctor allows that such a package is used on the CPU alone, but nobody adds one to a GPU environment for that.
-    return problem.severity == "error" or (problem.severity == "warning" and problem.id == "extension-wrong-gpu")
+    doubts = (
+        text for subjects, fatal, text in findings if not fatal and not set(subjects).isdisjoint(wanted or incoming)
+    )
+    return Verdict(tuple(errors), tuple(doubts))
 
 
 def _not_as_planned(inspection: Inspection, state: State) -> str | None:
     planned, installed = f"{FRAMEWORK.name} {state.build}", inspection.installed
     if not installed:
         return f"{planned} was installed, but {FRAMEWORK.version_file} is missing or unreadable"
-    if state.build and installed.version != state.build:
+    if state.build and state.build not in (installed.version, installed.release):
         return f"the plan is for {planned}, but the wheel that was served is {installed.version}"
     return missing_code(inspection, state)
 

@@ -43,6 +43,17 @@ class Distribution:
         return ""
 
     @property
+    def core_metadata(self) -> str:
+        """What a resolver needs of it, in a form that every installer accepts."""
+        needs = re.findall(r"(?m)^Requires-Dist: (.*)$", self.header)
+        lines = [
+            f"Name: {self.name}",
+            f"Version: {self.version}",
+            *(f"Provides-Extra: {extra}" for extra in self.extras),
+        ]
+        return "\n".join(["Metadata-Version: 2.1", *lines, *(f"Requires-Dist: {need}" for need in needs), ""])
+
+    @property
     def extras(self) -> list[str]:
         return re.findall(r"(?m)^Provides-Extra: (\S+)", self.header)
 
@@ -108,6 +119,14 @@ def allows(requirement: Requirement, version: str) -> bool:
         return requirement.specifier.contains(version, prereleases=True)
     except ValueError:
         return not requirement.specifier
+
+
+def location_of(dist: Distribution) -> str:
+    """The URL that it was installed from, or nothing if it came from an index."""
+    try:
+        return str(json.loads((dist.info / "direct_url.json").read_bytes())["url"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return ""
 
 
 def source_folder(dist: Distribution) -> tuple[Path, bool] | None:

@@ -10,6 +10,7 @@ ACTIVE = "GPUENV_ACTIVE"
 """Holds the environment's path wherever its variables are in force."""
 ACTIVE_BACKEND = "GPUENV_ACTIVE_BACKEND"
 """Tells a backend variable that activation set from one that the user set."""
+LIBRARY_PATH = "LD_LIBRARY_PATH"
 MASK = "ROCR_VISIBLE_DEVICES"
 OWN_MASK = "GPUENV_ACTIVE_MASK"
 OTHER_MASKS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
@@ -37,6 +38,9 @@ class Activation:
     mask: DeviceMask | None = None
     drops: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Entries taken out of colon-separated lists."""
+
+    preloads: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By module, the libraries that it opens by name. Without activation, the hook loads them just before it."""
 
     def separator(self, name: str) -> str:
         return " " if name in self.spaced else ":"

@@ -1,12 +1,13 @@
 """What the user asked for. What was detected is no part of it, and is detected again."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuenv.model.host import Host
 from gpuenv.model.vendors import BackendName
+from gpuenv.model.wishes import Wanted
 from gpuenv.privacy import without_credentials
-from gpuenv.wording import counted
+from gpuenv.wording import counted, some_of
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,12 @@ class Intent:
     no_framework: bool = False
     devel: bool = False
     index_url: str | None = None
+    pypi_only: bool = False
+    wanted: Wanted = field(default_factory=Wanted)
 
     def as_flags(self) -> list[str]:
         """As the user would type it."""
+        named = [without_credentials(str(wish)) for wish in self.wanted.wishes if not wish.added]
         flags = {
             f"--{self.backend}": self.backend,
             f"--arch {shlex.quote(self.arch or '')}": self.arch,
@@ -33,5 +37,7 @@ class Intent:
             "--no-torch": self.no_framework,
             "--devel": self.devel,
             f"--index-url {without_credentials(self.index_url or '')}": self.index_url,
+            "--pypi-only": self.pypi_only,
+            some_of(named, most=6): named,
         }
         return [flag for flag, value in flags.items() if value]

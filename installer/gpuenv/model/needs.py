@@ -1,8 +1,10 @@
 """What a stack must fit, and the ways in which it may not."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from gpuenv.model.builds import Line
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,14 @@ class Needs:
     native_compiler: bool = True
     """False lets the compiler build an older target's code for a GPU that it does not know."""
 
+    lines: Mapping[str, Line] = field(default_factory=dict)
+    """The installed packages that are built for one line of runtime."""
+    pypi_only: bool = False
+
+    def alone(self) -> "Needs":
+        """Without regard to what is installed."""
+        return replace(self, demands={}, lines={})
+
     def in_words(self) -> str:
         """For a sentence that says what fits, or that nothing does."""
         python = [f"Python {self.python}"] if self.python else []
@@ -38,6 +48,6 @@ class Needs:
 
 class Misfit(NamedTuple):
     constraint: str
-    """`driver`, `python`, `glibc`, `packages`, `wsl`, `devel`, `known-bad`, or a target's name."""
+    """`driver`, `python`, `glibc`, `packages`, `wsl`, `devel`, `known-bad`, `index`, or a target's name."""
     text: str
     cure: str = ""

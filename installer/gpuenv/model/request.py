@@ -17,3 +17,14 @@ class Request:
     """Set by `fix`, which changes no more than this asks for."""
     remembered: Intent = field(default_factory=Intent)
     """The part of `intent` that came from the state."""
+    adding: bool = False
+    """Set by `add`, which keeps the runtime and the framework."""
+    typed: tuple[str, ...] = ()
+    """The arguments that named the packages and the environment, for advice that repeats them."""
+    upgrade: bool = False
+    nearest: bool = False
+    """A pin of the framework that cannot run here may give way to the nearest release that can."""
+    build: bool = False
+    """Compile what has a source, though a prebuilt wheel would do."""
+    force: bool = False
+    """Keep what the audit rejects."""

@@ -14,11 +14,13 @@ class Vendor(NamedTuple):
     backend: BackendName
     runtime_title: str
     arch_pattern: str
+    tag_prefix: str
+    """How the build tags of its wheels start."""
 
 
 VENDORS = (
-    Vendor("nvidia", "NVIDIA", 0x10DE, "cuda", "CUDA", r"sm_[1-9][0-9]{1,2}[af]?"),
-    Vendor("amd", "AMD", 0x1002, "rocm", "ROCm", r"gfx[1-9][0-9]?[0-9a-f]{2}"),
+    Vendor("nvidia", "NVIDIA", 0x10DE, "cuda", "CUDA", r"sm_[1-9][0-9]{1,2}[af]?", "cu"),
+    Vendor("amd", "AMD", 0x1002, "rocm", "ROCm", r"gfx[1-9][0-9]?[0-9a-f]{2}", "rocm"),
 )
 """In order of preference, for a machine with a card of each."""
 BACKEND_OF = {vendor.name: vendor.backend for vendor in VENDORS}

@@ -1,60 +1,33 @@
-"""Make the plan for `gpuenv add`."""
+"""The setting in which `gpuenv add` plans: the environment's own targets, whatever this machine has."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
+from gpuenv.backends import backend_named
+from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.distributions import normalise
 from gpuenv.facts.situation import Situation
-from gpuenv.frameworks import FRAMEWORK, known_as
-from gpuenv.model.state import State
-from gpuenv.plan.guard import guard_lines
-from gpuenv.plan.model import Packages, Plan
-from gpuenv.plan.repairs import plan_of_packages_alone
-from gpuenv.rules.pins import Pin, pin_of
+from gpuenv.model.needs import Driver
+from gpuenv.model.notes import Notebook, Notes
+from gpuenv.model.prefix import Interpreter
+from gpuenv.plan.needs import gather_needs
+from gpuenv.plan.planner import Setting
+from gpuenv.plan.targets import Targets
 
 
-def make_addition_plan(
-    situation: Situation, names: Sequence[str], files: Sequence[Path], bundle_url: str | None
-) -> Plan:
-    """The user's packages and bundles, under the guard."""
-    state, known = situation.environment.state, {normalise(name): name for name in situation.recipes.bundle}
-    assert state
-    wanted = tuple(name for name in names if normalise(name) not in known)
-    pins = _absent_companions(situation, state)
-    named = {normalise(re.split(r"[^\w.-]", text)[0]) for text in wanted}
-    vendor = tuple(pin.requirement for name, pin in pins.items() if name in named and pin.from_vendor)
-    build = known_as(situation.installed, situation.host.machine, situation.recipes)
-    packages = Packages(
-        vendor=vendor,
-        index=(situation.intent.index_url or build.runtime.index) if vendor and build else None,
-        constraints=(*_held(situation), *(re.sub(r"\[.*\]", "", pin.requirement) for pin in pins.values())),
-        wanted=wanted,
-        files=tuple(files),
-    )
+def settle_addition(situation: Situation) -> Setting:
+    """On a machine with no driver, the one that was planned for still counts."""
+    state, python = situation.environment.state, situation.environment.prefix.python
+    assert state and python
+    backend = backend_named(state.backend)
+    needs = gather_needs(situation, backend, state.archs, python, Notebook())
+    if state.driver and not needs.drivers:
+        needs = replace(needs, drivers=(Driver(state.driver),))
+    return Setting(situation, Targets(backend, state.archs, state.ptx), Interpreter(python), needs, Notes())
+
+
+def split_bundles(names: Sequence[str], recipes: Recipes) -> tuple[list[str], tuple[str, ...]]:
+    """The names that are packages, and the bundles among them."""
+    known = {normalise(name): name for name in recipes.bundle}
     bundles = tuple(dict.fromkeys(known[normalise(name)] for name in names if normalise(name) in known))
-    return replace(
-        plan_of_packages_alone(situation, state.backend), packages=packages, bundles=bundles, bundle_url=bundle_url
-    )
-
-
-def _absent_companions(situation: Situation, state: State) -> dict[str, Pin]:
-    build = known_as(situation.installed, situation.host.machine, situation.recipes)
-    if not build:
-        return {}
-    absent = [name for name in build.companions if name not in situation.environment.distributions]
-    return {name: pin_of(build, name, state.archs, bool(situation.intent.index_url)) for name in absent}
-
-
-def _held(situation: Situation) -> Iterator[str]:
-    """The guard, and what the framework itself needs."""
-    environment = situation.environment
-    yield from guard_lines(environment, situation.recipes)
-    if not situation.installed:
-        yield f"{FRAMEWORK.name}<0"
-    for name in filter(environment.distributions.__contains__, FRAMEWORK.family):
-        needs = environment.distributions[name].requirements(environment.prefix.python or "")
-        yield from (
-            f"{need.name}{need.specifier}" for need in needs if need.specifier and need.name not in FRAMEWORK.family
-        )
+    return [name for name in names if normalise(name) not in known], bundles

@@ -9,7 +9,7 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.model.builds import Build, Stack
 from gpuenv.model.needs import Misfit, Needs
 from gpuenv.rules.known_bad import bad_build
-from gpuenv.versions import at_least
+from gpuenv.versions import at_least, major_of
 
 
 def misfits(stack: Stack, needs: Needs, recipes: Recipes) -> list[Misfit]:
@@ -17,6 +17,9 @@ def misfits(stack: Stack, needs: Needs, recipes: Recipes) -> list[Misfit]:
     found = backend_named(stack.runtime.backend).misfits(stack, needs, recipes)
     if stack.build:
         found += _build_misfits(stack.build, needs, recipes)
+    for name, line in needs.lines.items():
+        if line.backend == stack.runtime.backend and line.major != major_of(stack.runtime.version):
+            found.append(Misfit("packages", f"the installed {name} is built for {line}"))
     return found
 
 
@@ -28,6 +31,8 @@ def _build_misfits(build: Build, needs: Needs, recipes: Recipes) -> Iterator[Mis
     if build.glibc and not at_least(needs.glibc, build.glibc):
         cure = f"glibc {build.glibc} (a newer distribution or container)"
         yield Misfit("glibc", f"needs glibc {build.glibc}, not {needs.glibc}", cure)
+    if needs.pypi_only and not build.on_pypi and not build.installed:
+        yield Misfit("index", "it is not on PyPI", "leaving out --pypi-only")
     for arch in needs.archs:
         if bad := bad_build(build.tag, arch, recipes):
             yield Misfit("known-bad", f"known to be bad on {arch}: {bad.reason}")

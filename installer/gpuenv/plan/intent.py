@@ -3,10 +3,12 @@
 from dataclasses import fields, replace
 
 from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
 from gpuenv.model.host import Host, Toolkit
 from gpuenv.model.intent import Intent
 from gpuenv.model.vendors import BackendName
+from gpuenv.model.wishes import Wanted
 from gpuenv.plan.arch_flag import parse_archs
 from gpuenv.plan.inference import infer_intent
 from gpuenv.privacy import without_login
@@ -22,17 +24,29 @@ def recall(situation: Situation) -> Situation:
     if _backend_asked_for(situation, state.backend) != state.backend:
         remembered = for_another_backend(remembered, remembered)
     kept = {part.name: value for part in fields(Intent) if (value := getattr(remembered, part.name))}
+    kept["wanted"] = remembered.wanted.then(flags.wanted)
     return replace(situation, request=replace(situation.request, intent=replace(flags, **kept), remembered=remembered))
 
 
 def _still_standing(stored: Intent, flags: Intent) -> Intent:
-    gone = {part.name for part in fields(Intent) if getattr(flags, part.name) != part.default}
+    gone = {part.name for part in fields(Intent) if getattr(flags, part.name) != getattr(Intent(), part.name)}
     gone.add("no_framework")  # It holds for its own run. `add` and `fix` go by what is installed.
     if flags.machines:  # They say what the targets and the driver are.
         gone |= {"arch", "driver"}
-    if flags.no_framework:
+    if flags.no_framework or any(wish.name == FRAMEWORK.name and not wish.added for wish in flags.wanted.wishes):
         gone.add("release")
-    return Intent(**{part.name: getattr(stored, part.name) for part in fields(Intent) if part.name not in gone})
+    if flags.index_url or flags.pypi_only:
+        gone |= {"index_url", "pypi_only"}
+    parts = {part.name: getattr(stored, part.name) for part in fields(Intent) if part.name not in gone}
+    return replace(Intent(**parts), wanted=_wishes_standing(stored.wanted, flags))
+
+
+def _wishes_standing(stored: Wanted, flags: Intent) -> Wanted:
+    """The framework's flags overrule the earlier pins of its stack, and so does a new pin of it."""
+    renamed = {key for wish in flags.wanted.wishes for key in (wish.name, wish.location) if key}
+    if flags.release or flags.no_framework or FRAMEWORK.name in renamed:
+        renamed.update(FRAMEWORK.family)
+    return replace(stored, wishes=tuple(w for w in stored.wishes if renamed.isdisjoint((w.name, w.location))))
 
 
 def _backend_asked_for(situation: Situation, recorded: BackendName) -> BackendName:
@@ -51,15 +65,20 @@ def _backend_asked_for(situation: Situation, recorded: BackendName) -> BackendNa
 def for_another_backend(intent: Intent, remembered: Intent) -> Intent:
     """What still makes sense: the release without its build tag, and a mirror only if it was named just now."""
     release = intent.release.partition("+")[0] if intent.release else None
-    return Intent(release=release, index_url=None if remembered.index_url else intent.index_url)
+    return Intent(release=release, index_url=None if remembered.index_url else intent.index_url, wanted=intent.wanted)
 
 
 def storable(intent: Intent) -> Intent:
     """Without credentials, and with each kind of machine once."""
     machines = {repr(kind): kind for kind in map(_kind_of, intent.machines)}
-    return replace(
-        intent, machines=tuple(machines.values()), index_url=intent.index_url and without_login(intent.index_url)
+    wanted = Wanted(
+        tuple(replace(wish, location=without_login(wish.location)) for wish in intent.wanted.wishes),
+        tuple(wish for wish in intent.wanted.constraints if not wish.location),
+        extra_indexes=tuple(map(without_login, filter(None, (intent.wanted.index, *intent.wanted.extra_indexes)))),
+        links=tuple(map(without_login, intent.wanted.links)),
     )
+    mirror = intent.index_url and without_login(intent.index_url)
+    return replace(intent, machines=tuple(machines.values()), index_url=mirror, wanted=wanted)
 
 
 def _kind_of(host: Host) -> Host:

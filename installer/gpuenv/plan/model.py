@@ -1,13 +1,17 @@
 """What comes out of planning."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuenv.environment.bundles import InstalledBundle
 from gpuenv.model.intent import Intent
+from gpuenv.model.lock import Lock
 from gpuenv.model.notes import Notes
 from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.state import State
+from gpuenv.model.wishes import Wanted, Wish
+from gpuenv.plan.asks import Pick
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,26 @@ class Packages:
     conda: tuple[str, ...] = ()
     """What the environment's own conda installs."""
     size_mb: int = 0
-    wanted: tuple[str, ...] = ()
-    """The user's own packages: names, paths or URLs."""
-    files: tuple[Path, ...] = ()
-    """The user's requirements files."""
 
     @property
     def requirements(self) -> tuple[str, ...]:
         return (*self.vendor, *self.pypi)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The user's packages, as the resolver is asked for them."""
+
+    roots: tuple[Wish, ...]
+    picks: tuple[Pick, ...]
+    constraints: tuple[str, ...]
+    excludes: tuple[str, ...]
+    sources: Wanted
+    """Its indexes and options."""
+    preferences: Mapping[str, str]
+    """The versions to keep where nothing calls for another."""
+    met: bool
+    """The environment has it all, so there is nothing to resolve."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +75,19 @@ class Plan:
     """The release that conda is held to."""
     remembered: Intent = field(default_factory=Intent)
     pins: bool = True
-    """False for a change of packages alone, which leaves the toolchain, the activation and the state as they are."""
+    """False for a change of packages alone, which leaves the toolchain as it is."""
     pack: PackSource | None = None
     bundles: tuple[str, ...] = ()
     bundle_url: str | None = None
+    workload: Workload | None = None
+    lock: Lock | None = None
+    """Set by resolving."""
 
     @property
     def conda_specs(self) -> tuple[str, ...]:
         """All that comes from conda-forge."""
         toolchain = self.state.toolchain if self.pins else None
         return (*self.packages.conda, *(toolchain.from_conda_forge if toolchain else ()))
+
+
+NOTHING_NAMED = Workload((), (), (), (), Wanted(), {}, met=False)

@@ -2,6 +2,7 @@
 
 from gpuenv.backends.protocol import Backend
 from gpuenv.errors import Refusal
+from gpuenv.facts.packages import gpu_packages
 from gpuenv.facts.situation import Situation
 from gpuenv.model.needs import Needs
 from gpuenv.model.notes import Notebook
@@ -35,4 +36,10 @@ def gather_needs(
         wsl=any(host.wsl for host in situation.target_hosts),
         devel=intent.devel,
         demands=situation.demands,
+        lines={
+            found.name: found.line
+            for found in gpu_packages(situation.environment, situation.recipes, backend.name)
+            if found.line
+        },
+        pypi_only=intent.pypi_only,
     )

@@ -14,7 +14,8 @@ from gpuenv.model.notes import Notebook
 from gpuenv.model.toolchain import Provision, Toolchain
 from gpuenv.plan.guard import stack_roots
 from gpuenv.plan.model import Packages
-from gpuenv.rules.pins import Pin, pin_of
+from gpuenv.rules.pins import Pin, companion_range, pin_of
+from gpuenv.rules.ranges import within
 
 
 def plan_packages(order: Order, provision: Provision, notes: Notebook) -> Packages:
@@ -39,22 +40,37 @@ def plan_packages(order: Order, provision: Provision, notes: Notebook) -> Packag
 
 def _pins(order: Order, build: Build) -> list[Pin]:
     situation = order.situation
-    # A repair brings no companion that was not there.
-    companions = [
-        n for n in build.companions if not situation.request.repair or n in situation.environment.distributions
-    ]
+    companions = list(build.companions if order.companions is None else order.companions)
+    if situation.request.repair:  # It brings no companion that was not there.
+        companions = [name for name in companions if name in situation.environment.distributions]
     mirrored = bool(situation.intent.index_url)
     pins = [pin_of(build, name, order.needs.archs, mirrored) for name in (build.package, *companions)]
+    pins[1:] = [_unless_it_has_moved(pin, build, situation) for pin in pins[1:]]
     return pins + [Pin(text, pins[0].from_vendor) for text in build.also]
+
+
+def _unless_it_has_moved(pin: Pin, build: Build, situation: Situation) -> Pin:
+    """Beside a framework that stays, a companion stays too at any release that fits."""
+    dist, installed = situation.environment.distributions.get(name_of(pin.requirement)), situation.installed
+    if pin.from_vendor or not dist or not installed or installed.version != build.label or "+" in dist.version:
+        return pin
+    builds = FRAMEWORK.builds(build.runtime.backend, situation.host.machine, situation.recipes)
+    needs = dist.requirements(situation.environment.prefix.python or "")
+    accepts = all(allows(need, build.release) for need in needs if need.name == build.package)
+    if accepts and within(dist.version, companion_range(build, dist.name, builds)):
+        return Pin(f"{dist.name}=={dist.version}", from_vendor=False)
+    return pin
 
 
 def _index(order: Order, vendor: Sequence[str], notes: Notebook) -> str | None:
     request, mirror = order.situation.request, order.situation.intent.index_url
     if vendor and not (mirror or order.stack.runtime.index):
         raise Refusal(f"the recipes do not know which index has {vendor[0]}", "Name it with --index-url.")
+    if vendor and order.situation.intent.pypi_only:
+        raise Refusal(f"PyPI does not have {vendor[0]}", "Leave out --pypi-only, or name a mirror with --index-url.")
     if vendor:
         return mirror or order.stack.runtime.index
-    if mirror and not request.repair and not request.remembered.index_url:
+    if mirror and not request.repair and not request.remembered.index_url and order.companions is None:
         notes.warnings.append("--index-url has no effect: nothing in this plan comes from a vendor's index")
     return None
 

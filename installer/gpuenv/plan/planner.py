@@ -1,12 +1,15 @@
 """Make a plan: targets, then a stack, its toolchain, its packages and its activation."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
 from gpuenv.backends.protocol import Backend, Order
 from gpuenv.errors import Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.model import archs
-from gpuenv.model.builds import Runtime
+from gpuenv.model.builds import Runtime, Stack
 from gpuenv.model.needs import Needs
-from gpuenv.model.notes import Notebook
+from gpuenv.model.notes import Notebook, Notes
 from gpuenv.model.prefix import Interpreter
 from gpuenv.model.state import State
 from gpuenv.model.toolchain import Provision
@@ -24,8 +27,27 @@ from gpuenv.plan.variables import Pinned, plan_activation
 from gpuenv.rules.wsl import wsl_problem
 
 
+class Setting(NamedTuple):
+    """What is settled before any stack is chosen."""
+
+    situation: Situation
+    targets: Targets
+    python: Interpreter
+    needs: Needs
+    notes: Notes
+
+
 def make_plan(situation: Situation) -> Plan:
-    """For `install`, and with a Repair in the request for `fix`."""
+    """For `install` with no packages named, and with a Repair in the request for `fix`."""
+    setting, notes = settle(situation), Notebook()
+    stack, other_python = _choose(situation, setting.targets, setting.needs, notes)
+    if other_python:
+        setting = setting._replace(python=Interpreter(other_python))
+    return plan_around(setting, stack, notes.closed())
+
+
+def settle(situation: Situation) -> Setting:
+    """The backend, the targets, and what a stack must fit."""
     notes = Notebook()
     _refuse_wsl_1(situation)
     targets = choose_targets(situation, notes)
@@ -34,11 +56,20 @@ def make_plan(situation: Situation) -> Plan:
         raise Refusal(f"--devel is a part of ROCm, and the backend is {backend.name}", "Leave --devel out.")
     python = python_to_plan_for(situation)
     needs = gather_needs(situation, backend, targets.archs, python.version, notes)
-    stack, other_python = _choose(situation, targets, needs, notes)
-    python = Interpreter(other_python) if other_python else python
-    compile_archs = _compile_archs(situation, targets, stack.runtime, notes)
-    order = Order(situation, stack, compile_archs, needs, planned_prefix(situation, python))
-    return _plan_for(order, targets, python, notes)
+    return Setting(situation, targets, python, needs, notes.closed())
+
+
+def plan_around(
+    setting: Setting, stack: Stack, why: Notes, companions: Collection[str] | None = None, libraries: bool = False
+) -> Plan:
+    """The toolchain, the packages and the activation that go with this stack."""
+    situation, notes = setting.situation, Notebook()
+    notes.include(setting.notes)
+    notes.include(why)
+    compile_archs = _compile_archs(situation, setting.targets, stack.runtime, notes)
+    prefix = planned_prefix(situation, setting.python)
+    order = Order(situation, stack, compile_archs, setting.needs, prefix, companions, libraries)
+    return _plan_for(order, setting.targets, setting.python, notes)
 
 
 def _refuse_wsl_1(situation: Situation) -> None:

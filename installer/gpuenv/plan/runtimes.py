@@ -17,7 +17,7 @@ def runtime_alone(
     situation: Situation, backend: Backend, builds: list[Build], needs: Needs, notes: Notebook
 ) -> Runtime:
     """That of an installed SDK or framework, else of the build that would be chosen, else the newest."""
-    needs, installed = replace(needs, demands={}), situation.installed
+    needs, installed = replace(needs, demands={}, pypi_only=False), situation.installed
     if backend.name == CPU:
         return Runtime(CPU)
     if version := backend.adopted_version(situation, needs.archs):

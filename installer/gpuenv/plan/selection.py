@@ -25,8 +25,8 @@ def stacks_of(builds: Iterable[Build]) -> list[Stack]:
 
 def first_fit(stacks: Sequence[Stack], needs: Needs, recipes: Recipes, notes: Notebook | None = None) -> Stack | None:
     """The two soft constraints give way in turn: the user's packages, and a compiler that knows the chip."""
-    for demands, native in itertools.product((needs.demands, {}), (True, False)):
-        tried = replace(needs, demands=demands, native_compiler=native)
+    for regard, native in itertools.product((needs, replace(needs, demands={}), needs.alone()), (True, False)):
+        tried = replace(regard, native_compiler=native)
         position = next((n for n, stack in enumerate(stacks) if not misfits(stack, tried, recipes)), None)
         if position is None:
             continue
@@ -50,7 +50,7 @@ def _grouped(skipped: Sequence[Stack], chosen: Stack, needs: Needs, recipes: Rec
 
 def nothing_fits(stacks: Sequence[Stack], needs: Needs, recipes: Recipes, subject: str) -> Refusal:
     """Names the nearest misses, and what would help."""
-    lenient = replace(needs, demands={}, native_compiler=False)
+    lenient = replace(needs.alone(), native_compiler=False)
     verdicts = [(stack, misfits(stack, lenient, recipes)) for stack in stacks]
     advice = [entry.advice for arch in needs.archs if (entry := recipes.arch(arch)) and entry.advice]
     unserved = [arch for arch in needs.archs if all(arch in (m.constraint for m in found) for _, found in verdicts)]

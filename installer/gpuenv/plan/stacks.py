@@ -104,7 +104,7 @@ def _staying(situation: Situation, backend: Backend, needs: Needs, notes: Notebo
     ):
         return None
     stack = as_it_stands(situation, backend, needs)
-    if found := misfits(stack, replace(needs, native_compiler=False, demands={}), situation.recipes):
+    if found := misfits(stack, replace(needs.alone(), native_compiler=False), situation.recipes):
         notes.passed_over.append(f"the installed {installed.version}: {found[0].text}")
         return None
     why = "conda owns it" if installed.conda_owned else "it belongs to the environment's SDK"

@@ -10,13 +10,16 @@ from urllib.parse import quote
 from gpuenv.backends import GPU_BACKENDS
 from gpuenv.backends.protocol import Backend
 from gpuenv.catalog.entries import Variable
+from gpuenv.catalog.package_entries import Variant
+from gpuenv.facts.packages import gpu_packages
 from gpuenv.facts.situation import Situation
 from gpuenv.model import archs
-from gpuenv.model.activation import ACTIVE, ACTIVE_BACKEND, Activation, DeviceMask
+from gpuenv.model.activation import ACTIVE, ACTIVE_BACKEND, LIBRARY_PATH, Activation, DeviceMask
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.problem import Repair
 from gpuenv.plan.arch_flag import ArchList, list_fault
 from gpuenv.plan.guard import CONSTRAINTS_FILE, GUARD_VARIABLES
+from gpuenv.privacy import without_login
 from gpuenv.rules.evidence import BACKEND_VARIABLE
 
 _SEARCHED_ANYWAY = ("/usr", "/usr/bin")
@@ -75,7 +78,8 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
     if pinned.guarded:
         # Both lists split at spaces, which a URL has none of.
         url = "file://" + quote(str(prefix.own / CONSTRAINTS_FILE), errors="surrogateescape")
-        prepends |= {"PIP_CONSTRAINT": (url, *situation.pip_constraints), "UV_CONSTRAINT": (url,)}
+        theirs = tuple(map(without_login, situation.pip_constraints))
+        prepends |= dict.fromkeys(GUARD_VARIABLES, (url,)) | {"PIP_CONSTRAINT": (url, *theirs)}
         spaced += GUARD_VARIABLES
     activation = Activation(
         str(prefix.path),
@@ -87,7 +91,20 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
         mask=pinned.mask,
         drops=_drops(situation),
     )
-    return replace(activation, stale=_stale(situation, activation))
+    present = gpu_packages(situation.environment, recipes, backend.name)
+    opened = {found.package.module_of(found.name): found.variant for found in present if found.variant}
+    return with_opened_libraries(replace(activation, stale=_stale(situation, activation)), prefix, opened)
+
+
+def with_opened_libraries(activation: Activation, prefix: Prefix, variants: Mapping[str, Variant]) -> Activation:
+    """Make what these modules open by name findable. The folders are the wheels' own, so they shadow no wheel."""
+    opened = {module: tuple(f"{prefix.site}/{path}" for path in v.opens) for module, v in variants.items()}
+    preloads = {module: paths for module, paths in (activation.preloads | opened).items() if paths}
+    folders = tuple(dict.fromkeys(os.path.dirname(path) for _, paths in sorted(preloads.items()) for path in paths))
+    inside = f"{prefix.site}/"
+    others = tuple(entry for entry in activation.prepends.get(LIBRARY_PATH, ()) if not entry.startswith(inside))
+    prepends = {**activation.prepends, LIBRARY_PATH: (*folders, *others)}
+    return replace(activation, prepends={name: lst for name, lst in prepends.items() if lst}, preloads=preloads)
 
 
 def _prepends(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpuenv.model.builds import Build, Runtime
+from gpuenv.versions import major_of, numbers
 
 
 class Pin(NamedTuple):
@@ -20,6 +21,13 @@ def bracketed(extras: Sequence[str]) -> str:
 def device_extras(runtime: Runtime, targets: Iterable[str]) -> list[str]:
     """The extras that bring these targets' kernels, where each has a wheel of its own."""
     return [f"device-{arch}" for arch in targets] if runtime.style == "multi-arch" else []
+
+
+def companion_range(build: Build, name: str, builds: Iterable[Build]) -> str:
+    """The releases on PyPI that can go with PyPI's build: from its own up to the next line of runtime's."""
+    major = major_of(build.runtime.version)
+    later = [b.companions[name] for b in builds if b.on_pypi and major_of(b.runtime.version) > major]
+    return f">={build.companions[name]}" + (f",<{min(later, key=numbers)}" if later else "")
 
 
 def pin_of(build: Build, name: str, targets: Iterable[str], mirrored: bool) -> Pin:

@@ -1,4 +1,4 @@
-"""Run the four stages under the activation."""
+"""Run the stages under the activation."""
 
 import os
 import tempfile
@@ -11,8 +11,17 @@ from gpuenv.verify.building import compile_stage, load_stage
 from gpuenv.verify.framework import framework_stage
 from gpuenv.verify.launching import launch_stage
 from gpuenv.verify.model import LaunchMode, StageResult, Trial
+from gpuenv.verify.packages import package_stages
 
-_CACHE_FOLDERS = ("TMPDIR", "XDG_CACHE_HOME", "TRITON_CACHE_DIR", "MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR")
+_CACHE_FOLDERS = (
+    "TMPDIR",
+    "XDG_CACHE_HOME",
+    "TRITON_CACHE_DIR",
+    "MIOPEN_USER_DB_PATH",
+    "MIOPEN_CUSTOM_CACHE_DIR",
+    "CUPY_CACHE_DIR",
+    "TORCH_EXTENSIONS_DIR",
+)
 _CACHES_OFF = {"CUDA_CACHE_DISABLE": "1", "CCACHE_DISABLE": "1", "AMD_COMGR_CACHE": "0"}
 
 
@@ -20,13 +29,24 @@ def verify(inspection: Inspection, state: State, mode: LaunchMode, progress: Pro
     """Writes nothing into the environment, so any number may run at once."""
     activated = state.activation.applied_to(inspection.situation.environ, inspection.host.node_order)
     with tempfile.TemporaryDirectory(prefix="gpuenv-verify-", dir=_executable_temp()) as folder:
-        variables = {**activated, **dict.fromkeys(_CACHE_FOLDERS, folder), **_CACHES_OFF}
+        variables = {
+            **activated,
+            **dict.fromkeys(_CACHE_FOLDERS, folder),
+            **_CACHES_OFF,
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        }
         trial = Trial(inspection, state, variables, Path(folder))
         progress.step("Verifying")
         compiled, code = compile_stage(trial)
         loaded = load_stage(trial, compiled)
         launch = launch_stage(trial, mode, code)
-        return [compiled, loaded, launch.stage, framework_stage(trial, launch.gpus)]
+        return [
+            compiled,
+            loaded,
+            launch.stage,
+            framework_stage(trial, launch.gpus),
+            *package_stages(trial, bool(launch.gpus)),
+        ]
 
 
 def _executable_temp() -> str:

@@ -36,10 +36,11 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
     with transaction(plan.prefix.path, command) as changes:
         applied = apply_plan(changes, plan, situation.recipes, system, progress)
         after = _afterwards(plan, situation, system)
-        verdict = audit(after, plan.state, applied.incoming)
-        if verdict.errors:
-            raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(applied)}")
-    return Change(changes.changed, applied, (*applied.warnings, *verdict.doubts), after)
+        wanted = {wish.name for wish in plan.workload.roots} if plan.workload else set()
+        verdict = audit(after, plan.state, applied.incoming, wanted)
+        if verdict.errors and not situation.request.force:
+            raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(plan, applied)}")
+    return Change(changes.changed, applied, (*applied.warnings, *verdict.errors, *verdict.doubts), after)
 
 
 def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progress) -> list[StageResult]:
@@ -50,16 +51,16 @@ def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progre
     return verify(change.after, state, mode, progress)
 
 
-def _way_on(applied: Applied) -> str:
-    if FRAMEWORK.name in applied.incoming:
+def _way_on(plan: Plan, applied: Applied) -> str:
+    if FRAMEWORK.name in applied.incoming and not plan.workload:
         return "Try another release with --torch, or another --index-url."
-    return "Choose a release built for it, or add the package's source to build it here."
+    return "Choose a release built for it, or add the package's source to build it here. --force keeps it anyway."
 
 
 def _afterwards(plan: Plan, before: Situation, system: System) -> Inspection:
     path, host = plan.prefix.path, before.host
     # A shell that is activated holds the old variables.
-    if plan.pins and system.environ.get(ACTIVE):
+    if (plan.pins or plan.workload) and system.environ.get(ACTIVE):
         system = system.with_variables(plan.state.activation.applied_to(system.environ, host.node_order))
     situation = replace(
         before, environ=system.environ, request=replace(before.request, intent=plan.state.intent or before.intent)

@@ -56,7 +56,8 @@ def provide(order: Order, notes: Notebook) -> Provision:
     toolchain = _over_system(system) if system else _from_wheels(version, devel, adopted, order.prefix, notes)
     toolchain = pinned_to(toolchain, _host_cxx(order, notes), order.prefix)
     has_devel = _has(situation, "rocm-sdk-devel", version)
-    if runtime.self_contained or (not order.stack.incoming and (system or (adopted and (has_devel or not devel)))):
+    complete = (system or (adopted and (has_devel or not devel))) and not order.libraries
+    if runtime.self_contained or (not order.stack.incoming and complete):
         return Provision(toolchain)
     sizes = situation.recipes.package_set
     size = 0 if order.stack.incoming or core else sizes["rocm-core"].size_mb
@@ -75,7 +76,7 @@ def _loaded_release(order: Order, core: Toolkit | None) -> str | None:
 
 
 def _extras(order: Order, devel: bool) -> list[str]:
-    if not order.stack.incoming and not devel:
+    if not order.stack.incoming and not devel and not order.libraries:
         return []
     return ["libraries", *(["devel"] if devel else []), *device_extras(order.stack.runtime, order.targets)]
 

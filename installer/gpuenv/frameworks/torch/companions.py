@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from gpuenv.environment.distributions import Distribution, allows, normalise
 from gpuenv.facts.extensions import Extension, wheel_library_folders
@@ -95,7 +96,8 @@ def _out_of_step(inspection: Inspection, dist: Distribution) -> Iterator[str]:
 
 def _other_runtime(inspection: Inspection, extension: Extension, torch: InstalledBuild) -> Iterator[str]:
     own = line_of(torch.backend, torch.runtime, inspection.recipes)
-    if not extension.runtimes or own in extension.runtimes.values():
+    loaded = any(_is_for_this_torch(library.path, inspection) for library in extension.libraries)
+    if not loaded or not extension.runtimes or own in extension.runtimes.values():
         return
     needs = f"it needs {', '.join(extension.runtimes)}, and torch loads"
     if torch.backend == CPU:
@@ -112,7 +114,7 @@ def _other_runtime(inspection: Inspection, extension: Extension, torch: Installe
 def _missing_symbols(inspection: Inspection, extension: Extension) -> Iterator[str]:
     wanted: set[str] = set()
     defined: set[str] = set()  # A package may itself define names in torch's namespaces.
-    linking = extension.linking(LIBRARY_NAMES)
+    linking = [library for library in extension.linking(LIBRARY_NAMES) if _is_for_this_torch(library.path, inspection)]
     for library in linking:
         with open_elf(library.path) as elf:
             undefined = set(elf.undefined()) if elf else set()
@@ -122,6 +124,13 @@ def _missing_symbols(inspection: Inspection, extension: Extension) -> Iterator[s
     offered = _torch_symbols(inspection) if wanted else set()
     if offered and (missing := sorted(name for name in wanted - defined if name.encode() not in offered)):
         yield f"it needs {len(missing)} symbols that this torch lacks, such as {missing[0][:120]}"
+
+
+def _is_for_this_torch(path: Path, inspection: Inspection) -> bool:
+    """Some wheels hold a library for each release of torch, and load only the one that is named after it."""
+    assert inspection.installed
+    named = re.search(r"(?:torch|pt)[_.-]?(2)[_.]?(\d{1,2})(?!\d)", "/".join(path.parts[-3:]))
+    return not named or f"{named[1]}.{named[2]}" == major_minor(inspection.installed.release)
 
 
 @functools.lru_cache(maxsize=1)

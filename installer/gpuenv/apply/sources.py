@@ -1,0 +1,146 @@
+"""Build source packages once, against this environment's framework, compiler and targets.
+
+Their own build tools come in isolation. Behind those, the build sees the environment, so a setup script that
+imports the framework finds it, and one that declares it gets an empty stand-in in place of a second download.
+"""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpuenv.apply.index_settings import users_constraints
+from gpuenv.apply.locked import line_for
+from gpuenv.apply.stand_ins import StandIns
+from gpuenv.apply.uv import Uv
+from gpuenv.apply.wheels import Stage
+from gpuenv.catalog.package_entries import Variant
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.environment.distributions import matches, name_of, read_distributions
+from gpuenv.errors import GpuenvError
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.host.system import System
+from gpuenv.model.lock import Lock, Locked
+from gpuenv.model.state import State
+from gpuenv.plan.model import Plan
+from gpuenv.privacy import without_credentials
+from gpuenv.progress import Progress
+from gpuenv.rules.code import runs_on
+from gpuenv.wording import some_of
+
+GB_PER_JOB = 4
+"""What one nvcc or hipcc process takes on a large extension."""
+
+
+def parallel_jobs(cpus: int, meminfo: str, cgroup_limit: str) -> int:
+    """As many as the cores and the memory allow."""
+    limits = [int(kb) << 10 for kb in re.findall(r"MemAvailable:\s+(\d+)", meminfo)]
+    limits += [int(cgroup_limit)] if cgroup_limit.strip().isdigit() else []
+    return max(1, min([cpus, *(limit // (GB_PER_JOB << 30) for limit in limits)]))
+
+
+def has_sources(plan: Plan) -> bool:
+    """Whether anything must be built."""
+    return bool(plan.lock and (plan.lock.unread or _sources_of(plan.lock)))
+
+
+def _sources_of(lock: Lock) -> list[Locked]:
+    return [package for package in lock.incoming if package.from_source and not package.origin]
+
+
+def stage_sources(stage: Stage, plan: Plan, recipes: Recipes, environ: Mapping[str, str], progress: Progress) -> None:
+    """`environ` holds the activation's variables."""
+    assert plan.lock and plan.workload
+    workload, sources = plan.workload, _sources_of(plan.lock)
+    held = (*FRAMEWORK.family, *recipes.names("guarded"), *recipes.packages_by_name)
+    stage.constrain(
+        [
+            f"{p.name}=={p.version}"
+            for p in plan.lock.packages.values()
+            if p.version and not p.direct and matches(p.name, held)
+        ]
+    )
+    stage.constrain([*workload.constraints, *users_constraints(plan.prefix.path, recipes, environ)])
+    stage.constrain(
+        [] if plan.state.build or FRAMEWORK.name in read_distributions(stage.site) else [f"{FRAMEWORK.name}<0"]
+    )
+    variants = {pick.distribution: pick.variant for pick in workload.picks}
+    plain = [line_for(package, workload.roots) for package in sources if package.name not in variants]
+    jobs: list[tuple[list[str], Variant | None]] = [([*plain, *map(str, plan.lock.unread)], None)]
+    jobs += (([line_for(p, workload.roots)], variants[p.name]) for p in sources if p.name in variants)
+    for lines, variant in jobs:
+        if lines:
+            progress.step(f"Building {without_credentials(some_of([line.replace('===', ' ') for line in lines]))}")
+            with tempfile.TemporaryDirectory(prefix="gpuenv-build-") as folder:
+                _build(stage, plan, lines, variant, environ, progress, Path(folder))
+
+
+def _build(
+    stage: Stage,
+    plan: Plan,
+    lines: list[str],
+    variant: Variant | None,
+    environ: Mapping[str, str],
+    progress: Progress,
+    folder: Path,
+) -> None:
+    assert plan.workload
+    own = own_variables(variant, plan.state, environ) if variant else {}
+    uv = Uv(plan.prefix.path, {**_defaults(plan.state), **environ, **own}, progress, sources=plan.workload.sources)
+    # uv does not know that a wheel it built depends on the framework, the targets, the switches and the run path.
+    key = hashlib.sha256(repr((plan.state.build, plan.state.compile_archs, str(plan.prefix.path), own)).encode())
+    uv.variables["UV_CACHE_DIR"] = str(uv.cache_folder() / "gpuenv-add" / key.hexdigest()[:12])
+    uv.variables["PYTHONPATH"] = str(folder)
+    if tools := [
+        text
+        for text in (variant.build_requires if variant else ())
+        if name_of(text) not in read_distributions(stage.site)
+    ]:
+        uv.install(stage.folder, tools, stage.constraints)
+    sites = (str(stage.site), str(plan.prefix.site))
+    (folder / "sitecustomize.py").write_text(f"import site\nfor folder in {sites!a}:\n    site.addsitedir(folder)\n")
+    stand_ins = StandIns(folder, "py3-none-any")
+    provided = [dist for name, dist in read_distributions(stage.site).items() if name in FRAMEWORK.family]
+    for dist in provided:
+        stand_ins.add(dist.name, f"{dist.version.partition('+')[0]}+zzz")
+    (folder / "pins").write_text("".join(f"{dist.name}=={dist.version.partition('+')[0]}+zzz\n" for dist in provided))
+    (folder / "excludes").write_text("".join(f"{name}\n" for name in plan.workload.excludes))
+    options = [f"--build-constraints={(folder / 'pins').as_uri()}", f"--excludes={(folder / 'excludes').as_uri()}"]
+    lines = [*plan.workload.sources.options, *lines]
+    try:
+        uv.install(stage.folder, lines, stage.constraints, options, stand_ins.places())
+    except GpuenvError as error:
+        # Nothing was compiled yet. Its build tools cannot be fetched, or ask for another framework than is here.
+        if not re.search(r"Failed to (resolve|install) requirements from", error.output):
+            raise
+        try:
+            uv.install(stage.folder, lines, stage.constraints, [options[1], "--no-build-isolation"])
+        except GpuenvError as second:
+            raise error if "ModuleNotFoundError" in second.output else second from None
+
+
+def _defaults(state: State) -> dict[str, str]:
+    read = System().read
+    group = read("/proc/self/cgroup").strip().rpartition("::")[2]
+    jobs = parallel_jobs(len(os.sched_getaffinity(0)), read("/proc/meminfo"), read(f"/sys/fs/cgroup{group}/memory.max"))
+    defaults = {"MAX_JOBS": str(jobs), "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs), "UV_CONCURRENT_BUILDS": "1"}
+    # With no GPU in sight, many setup scripts would build for the CPU alone.
+    return defaults | ({"FORCE_CUDA": "1"} if state.toolchain and state.toolchain.root else {})
+
+
+def own_variables(variant: Variant, state: State, environ: Mapping[str, str]) -> dict[str, str]:
+    """The package's own switches. The user's CMake arguments come after them, and their other settings win."""
+    targets = [_among(variant.build_targets, arch) for arch in state.compile_archs]
+    numbered = list(dict.fromkeys(target.removeprefix("sm_") for target in targets))
+    fills = {"archs": ";".join(targets), "numbers": ";".join(numbered), "real": ";".join(f"{n}-real" for n in numbered)}
+    filled = {name: template.format_map(fills) for name, template in variant.variables.items()}
+    return {
+        name: f"{value} {environ.get(name, '')}".strip() if value.startswith("-") else environ.get(name, value)
+        for name, value in filled.items()
+    }
+
+
+def _among(known: Sequence[str], gpu: str) -> str:
+    return next((code for code in reversed(known) if runs_on(code, gpu)), gpu)

@@ -1,0 +1,52 @@
+"""The arguments that name packages, which `install` and `add` share."""
+
+import argparse
+from dataclasses import replace
+
+from gpuenv.model.request import Request
+from gpuenv.workflows.planning import Depth
+
+
+def add_package_arguments(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("names", nargs="*", metavar="PACKAGE", help=what)
+    parser.add_argument(
+        "-r",
+        "--requirement",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a requirements file, pyproject.toml or pylock.toml; repeatable",
+    )
+    parser.add_argument(
+        "-e",
+        "--editable",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a project to install in place; repeatable",
+    )
+    parser.add_argument(
+        "--resolve", action="store_true", help="a dry run that reads the indexes and lists every package"
+    )
+    parser.add_argument(
+        "--build", action="store_true", help="compile flash-attn and the like, though a prebuilt wheel fits"
+    )
+    parser.add_argument("--force", action="store_true", help="keep packages that the audit rejects")
+
+
+def package_request(options: argparse.Namespace, request: Request) -> Request:
+    """The same request, with the flags above."""
+    files = [
+        word
+        for flag, values in (("-r", options.requirement), ("-e", options.editable))
+        for value in values
+        for word in (flag, value)
+    ]
+    typed = (*options.names, *files, *(("--env", options.env) if options.env else ()))
+    return replace(request, typed=typed, build=options.build, force=options.force)
+
+
+def depth_of(options: argparse.Namespace) -> Depth:
+    if options.resolve:
+        return "listed"
+    return "offline" if options.dry_run else "resolved"

@@ -1,0 +1,77 @@
+"""The GPU packages that an environment has, and which variant each is."""
+
+import re
+from dataclasses import dataclass
+
+from gpuenv.catalog.package_entries import Package, Variant
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.environment.distributions import Distribution, matches
+from gpuenv.environment.facts import Environment
+from gpuenv.facts.extensions import libraries_of
+from gpuenv.model.builds import Line
+from gpuenv.model.vendors import VENDORS
+from gpuenv.rules.ranges import runtime_in_tag, within
+
+
+@dataclass(frozen=True)
+class Present:
+    name: str
+    """Its plain name."""
+    package: Package
+    dist: Distribution
+    variant: Variant | None
+    """None for a CPU build, and for a build that the recipes do not describe."""
+    signs: tuple[str, ...] = ()
+    """The parts that are there, of whichever variant."""
+
+    @property
+    def line(self) -> Line | None:
+        """The one line of runtime that it works with, if there is only one."""
+        variant = self.variant
+        if not variant or variant.either_line or variant.on_cpu or self.package.optional_kernels:
+            return None
+        major = re.fullmatch(r"==(\d+)\.\*", variant.runtime)
+        backend = next((vendor.backend for vendor in VENDORS if vendor.backend == variant.backend), None)
+        return Line(backend, int(major[1])) if backend and major else None
+
+    @property
+    def lacks_gpu_part(self) -> bool:
+        """Every GPU variant of it has a part that this lacks, so it computes on the CPU."""
+        return not self.variant and all(variant.sign for variant in self.package.variants) and not self.signs
+
+    def __str__(self) -> str:
+        return f"{self.dist.name} {self.dist.version}"
+
+
+def gpu_packages(environment: Environment, recipes: Recipes, backend: str | None = None) -> list[Present]:
+    """Where its files fit the variants of several backends, a package counts as this backend's."""
+    found = []
+    for dist in environment.distributions.values():
+        name, package = recipes.packages_by_name.get(dist.name, ("", None))
+        if not package:
+            continue
+        signs = tuple(v.sign for v in package.variants if v.sign and _has(v.sign, dist, environment))
+        fitting = [v for v in package.variants if _describes(v, name, dist) and v.sign in ("", *signs)]
+        fitting.sort(key=lambda v: (v.backend == backend, not v.index and not v.on_cpu, not v.only_if_asked))
+        # conda's builds follow none of PyPI's ranges.
+        variant = fitting[-1] if fitting and not environment.conda_owns(dist.name) else None
+        found.append(Present(name, package, dist, variant, signs))
+    return found
+
+
+def _describes(variant: Variant, name: str, dist: Distribution) -> bool:
+    if variant.distribution_of(name) != dist.name or not within(dist.version, variant.versions):
+        return False
+    tagged = runtime_in_tag(dist.version.partition("+")[2])
+    if not tagged:
+        return not variant.carries_framework
+    if tagged[0] != variant.backend:
+        return False
+    major = re.fullmatch(r"==(\d+)\.\*", variant.runtime)
+    return not major or tagged[1].startswith(major[1])
+
+
+def _has(sign: str, dist: Distribution, environment: Environment) -> bool:
+    if "/" not in sign:
+        return sign in environment.distributions
+    return any(matches(str(file), [sign]) for file in libraries_of(dist))

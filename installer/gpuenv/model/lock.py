@@ -1,0 +1,33 @@
+"""What resolving gives: every package, its version and where it comes from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuenv.model.wishes import Wish
+
+
+@dataclass(frozen=True)
+class Locked:
+    name: str
+    version: str
+    url: str = ""
+    """Its file, folder or repository."""
+    size: int | None = None
+    origin: str | None = None
+    """The vendor's index, page or file that it is bound to. None for the user's own sources."""
+    from_source: bool = False
+    direct: bool = False
+    """It was named by its location."""
+    stays: bool = False
+    """It is installed already."""
+
+
+@dataclass(frozen=True)
+class Lock:
+    packages: Mapping[str, Locked]
+    unread: tuple[Wish, ...] = ()
+    """Source trees that tell their needs only once the framework is there."""
+
+    @property
+    def incoming(self) -> list[Locked]:
+        return [package for package in self.packages.values() if not package.stays]

@@ -1,0 +1,44 @@
+"""Ranges of versions, and the build tags that versions carry."""
+
+import re
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion
+
+from gpuenv.model.builds import Stack
+from gpuenv.model.vendors import CPU, VENDORS, BackendName
+from gpuenv.versions import major_minor, numbers
+
+
+def within(version: str, specifier: str) -> bool:
+    """A version that cannot be read lies only in the range of everything."""
+    try:
+        return not specifier or SpecifierSet(specifier).contains(version, prereleases=True)
+    except InvalidVersion:
+        return False
+
+
+def could_meet(*specifiers: str) -> bool:
+    """Whether some version lies in all of them. If one does, so does one at or just above a bound."""
+    joined = ",".join(filter(None, specifiers))
+    bounds = [part.version.removesuffix(".*") for part in SpecifierSet(joined)]
+    just_above = (f"{'.'.join(map(str, numbers(bound)))}.0.0.0.1" for bound in ("0", *bounds))
+    return any(within(version, joined) for version in (*bounds, *just_above))
+
+
+def runtime_in_tag(tag: str) -> tuple[BackendName, str] | None:
+    """The backend and the digits of the release that a build tag names: cu121, cu.13.0.torch.2.14, rocm7.2."""
+    for vendor in VENDORS:
+        if found := re.search(rf"(?<![a-z]){vendor.tag_prefix}\.?(\d[\d.]*|$)", tag):
+            return vendor.backend, found[1].replace(".", "")
+    return (CPU, "") if tag.startswith(CPU) or tag.endswith(CPU) else None
+
+
+def tag_fits(tag: str, stack: Stack) -> bool:
+    """Whether a wheel with this build tag is made for that runtime and framework, as far as the tag tells."""
+    if named := runtime_in_tag(tag):
+        digits = stack.runtime.version.replace(".", "")
+        if named[0] != stack.runtime.backend or not f"{digits}000".startswith(named[1]):
+            return False
+    made_for = re.search(r"(?:torch\.?|pt)(\d)\.?(\d+)", tag)
+    return not made_for or not stack.build or f"{made_for[1]}.{made_for[2]}" == major_minor(stack.build.release)

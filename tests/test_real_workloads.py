@@ -1,0 +1,79 @@
+"""Against PyPI itself: the answers that a plain resolver gets wrong, and the large installs."""
+
+import json
+
+import pytest
+from packaging.requirements import Requirement
+
+from gpuenv.environment.distributions import allows, name_of
+from support.tools import check
+
+pytestmark = pytest.mark.downloads
+
+
+def nvidia(machine, sm, driver):
+    return machine.add_nvidia("card", 0x2684, sm).nvidia_driver(driver)
+
+
+@pytest.mark.parametrize(
+    ("sm", "driver", "names", "right", "absent"),
+    [
+        (89, "595.45", "vllm", "vllm>=0.35 torch>=2.14", ""),
+        (80, "535.183", "vllm", "vllm==0.19.1 torch==2.10.0", "nvidia-cudnn-cu13"),
+        (89, "595.45", "sglang", "sglang>=0.5.23", ""),
+        (89, "595.45", "cudf-cu13 torch==2.16.0", "cudf-cu13>=25", ""),
+        (89, "595.45", "xformers", "xformers==0.0.35 torch==2.10.0", "mslk"),
+        (89, "595.45", "xformers!=0.0.36", "xformers==0.0.35 torch==2.10.0", ""),
+        (80, "535.183", "onnxruntime-gpu", "onnxruntime-gpu<1.27 nvidia-cublas-cu12", "torch"),
+        (80, "535.183", "torch torchaudio torchcodec torchao", "torchaudio==2.10.0 torchcodec<0.11 torchao<0.17", ""),
+        (89, "595.45", "tensorflow[and-cuda] torch", "torch==2.10.0 tensorflow>=2.20", "nvidia-cudnn-cu13"),
+        (89, "595.45", "jax[cuda] torch", "torch==2.10.0 jax-cuda12-plugin", "nvidia-nccl-cu13"),
+        (70, "580.95", "jax", "nvidia-cudnn-cu12<9.11", "torch"),
+        (89, "595.45", "faster-whisper onnxruntime-gpu", "nvidia-cublas-cu12 onnxruntime-gpu>=1.28", "onnxruntime"),
+        (
+            89,
+            "595.45",
+            "torch==2.5.1 triton==3.1.0 nvidia-cuda-runtime-cu12==12.4.127",
+            "triton==3.1.0 torch==2.5.1",
+            "",
+        ),
+    ],
+)
+def test_the_answer_is_the_right_one(machine, env, sm, driver, names, right, absent):
+    plan = nvidia(machine, sm, driver).json("install", "--env", env, "--pypi-only", "--resolve", *names.split())
+    found = {package["name"]: package["version"] for package in plan["packages"]}
+    assert [text for text in right.split() if not allows(Requirement(text), found[name_of(text)])] == []
+    assert absent not in found and plan["download_size"] > 10**8
+
+
+def test_an_old_glibc_is_passed_on_and_named(machine, env, tmp_path):
+    profile = {"gpus": [{"vendor": "nvidia", "name": "card", "arch": "sm_89"}], "glibc": "2.28"}
+    (tmp_path / "host.json").write_text(json.dumps(profile))
+    plan = machine.json("install", "--env", env, "--host", tmp_path / "host.json", "--pypi-only", "--resolve", "sglang")
+    assert {"name": "sglang", "version": "0.5.10.post1"}.items() <= next(
+        p for p in plan["packages"] if p["name"] == "sglang"
+    ).items()
+    assert any("glibc 2.34" in reason for reason in plan["reasons"])
+
+
+def test_rocm_jax_is_never_the_cpu_build_in_disguise(machine, env):
+    said = machine.add_amd(0x7550, 120001).gpuenv(
+        "install", "--env", env, "--pypi-only", "--resolve", "jax[rocm10]", status=2
+    )
+    assert "--pypi-only" in said.stderr
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("sm", "driver", "names", "code"),
+    [
+        (89, "595.45", "vllm", "import vllm"),
+        (80, "535.183", "jax cupy", "import jax, cupy; assert cupy.cuda.nvrtc.getVersion()[0] == 12"),
+        (89, "595.45", "faster-whisper onnxruntime-gpu", "import ctranslate2, ctypes; ctypes.CDLL('libcublas.so.12')"),
+        (89, "595.45", "xformers", "from xformers.ops import memory_efficient_attention"),
+    ],
+)
+def test_it_installs_and_loads_without_activation(machine, env, sm, driver, names, code):
+    nvidia(machine, sm, driver).gpuenv("install", "--env", env, "--pypi-only", "--no-launch", *names.split())
+    check(env / "bin/python", "-c", code)
+    assert "No errors or warnings" in machine.gpuenv("doctor", "--env", env).stdout

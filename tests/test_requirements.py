@@ -1,0 +1,101 @@
+"""Requirements as people type and save them."""
+
+import os
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuenv.environment.requirements import read_wanted
+from gpuenv.environment.wish_text import parse_wish
+from gpuenv.errors import Refusal
+from gpuenv.model.wishes import Wish
+from gpuenv.rules.ranges import could_meet, within
+
+FILE = """\
+# a comment
+--extra-index-url https://example.invalid/simple   # another
+-f ./wheels
+-r more/nested.txt
+-c limits.txt
+
+Foo_Bar[Fast] >= 1.0 ; python_version >= "3.8"
+torch==2.5.1+CU121 \\
+    --hash=sha256:abc
+-e .[dev]
+lib @ git+https://example.invalid/lib.git@v1
+https://example.invalid/flash_attn-2.8.3%2Bcu12torch2.8-cp311-cp311-linux_x86_64.whl
+"""
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_a_repositorys_file(tmp_path, monkeypatch, encoding, newline):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more/nested.txt").write_bytes(b"six  # caf\xe9\n")
+    (tmp_path / "limits.txt").write_text("numpy<2\n")
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "My.App"\n')
+    (tmp_path / "r.txt").write_text(FILE, encoding=encoding, newline=newline)
+    wanted = read_wanted([], [], ["r.txt"])
+    assert [wish.name for wish in wanted.wishes] == ["six", "foo-bar", "torch", "my-app", "lib", "flash-attn"]
+    assert wanted.wishes[1] == Wish("foo-bar", ("fast",), ">=1.0", 'python_version >= "3.8"')
+    assert (wanted.wishes[2].tag, wanted.wishes[2].hashes) == ("cu121", ("sha256:abc",))
+    assert str(wanted.wishes[3]) == f"-e {tmp_path.as_uri()}[dev]"
+    assert wanted.constraints == (Wish("numpy", specifier="<2"),) and wanted.links == ((tmp_path / "wheels").as_uri(),)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("six\nnumpy=1.2\n", r"r.txt:2: 'numpy=1.2' is not a requirement"),
+        ("-r r.txt\n", "includes itself"),
+        ("-r gone.txt\n", "cannot read"),
+        ("--frobnicate\n", "not an option"),
+        ("./nowhere\n", "does not exist"),
+        ("".join(f"p{n}\n" for n in range(10_001)), "limit of 10000"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_file_is_refused_with_its_line(tmp_path, text, cause):
+    (tmp_path / "r.txt").write_text(text)
+    with pytest.raises(Refusal, match=cause):
+        read_wanted([], [], [str(tmp_path / "r.txt")])
+
+
+def test_a_pipe_is_read_once(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=("six\n",), daemon=True).start()
+    assert read_wanted([], [], [str(pipe)]).wishes == (Wish("six"),)
+
+
+def test_project_and_lock_files(tmp_path):
+    files = {
+        "pyproject.toml": '[project]\ndependencies = ["jax>=0.5", "mine"]\n[tool.uv.sources]\nmine = { git = "https://example.invalid/m" }',
+        "poetry.toml": '[tool.poetry.dependencies]\npython = "^3.10"\ntorch = "^2.1"\nsix = { version = "~1.16.0" }\nq = "^0.3"',
+        "pylock.toml": 'lock-version = "1.0"\n[[packages]]\nname = "six"\nversion = "1.16.0"\n',
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    wishes = read_wanted([], [], [str(tmp_path / name) for name in files]).wishes
+    assert " ".join(map(str, wishes)) == (
+        "jax>=0.5 mine @ git+https://example.invalid/m torch<3,>=2.1 six<1.17,>=1.16.0 q<0.4,>=0.3 six==1.16.0"
+    )
+
+
+NAMES = st.from_regex(r"[a-z][a-z0-9]{0,5}(-[a-z]{1,3})?", fullmatch=True)
+VERSIONS = st.tuples(st.integers(0, 3), st.integers(0, 3)).map(lambda pair: "{}.{}".format(*pair))
+CLAUSES = st.tuples(st.sampled_from(["==", ">=", "<", ">", "<=", "!=", "~="]), VERSIONS).map("".join)
+
+
+@given(NAMES, st.sets(NAMES, max_size=2), CLAUSES)
+def test_spelling_does_not_matter(name, extras, clause):
+    wish = Wish(name, tuple(sorted(extras)), clause)
+    sloppy = f"  {name.upper().replace('-', '_')} [{' , '.join(extras)}] {clause} "
+    assert parse_wish(sloppy) == parse_wish(str(wish)) == wish
+
+
+@given(st.lists(CLAUSES, min_size=1, max_size=3))
+def test_ranges_meet_exactly_where_some_version_lies_in_all(clauses):
+    versions = [f"{major}.{minor}.{patch}" for major in range(5) for minor in range(5) for patch in range(2)]
+    assert could_meet(*clauses) == any(within(version, ",".join(clauses)) for version in versions)
