@@ -71,8 +71,10 @@ def test_a_pipe_is_read_once(tmp_path):
 
 def test_project_and_lock_files(tmp_path):
     files = {
-        "pyproject.toml": '[project]\ndependencies = ["jax>=0.5", "mine"]\n[tool.uv.sources]\nmine = { git = "https://example.invalid/m" }',
-        "poetry.toml": '[tool.poetry.dependencies]\npython = "^3.10"\ntorch = "^2.1"\nsix = { version = "~1.16.0" }\nq = "^0.3"',
+        "pyproject.toml": '[project]\ndependencies = ["jax>=0.5", "mine"]\n'
+        '[tool.uv.sources]\nmine = { git = "https://example.invalid/m" }',
+        "poetry.toml": '[tool.poetry.dependencies]\npython = "^3.10"\ntorch = "^2.1"\n'
+        'six = { version = "~1.16.0" }\nq = "^0.3"',
         "pylock.toml": 'lock-version = "1.0"\n[[packages]]\nname = "six"\nversion = "1.16.0"\n',
     }
     for name, text in files.items():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from uv import find_uv_bin
 
 from gpuenv.apply.sources import own_variables
+from gpuenv.catalog import consistency
 from gpuenv.environment.facts import read_environment
 from gpuenv.environment.requirements import read_wanted
 from gpuenv.errors import Refusal
@@ -183,7 +184,7 @@ def test_rocm_jax_and_vllm_resolve(machine, env, index, pypi):
     pypi.add_pypis_torch("2.16.0+cu132")
     index.add("vllm", "0.35.0+rocm101", requires=["torch==2.14.0+gitabc"])
     index.add("torch", "2.14.0+gitabc")
-    plan, packages = resolved(machine, env, "vllm", "--index-url", index.url)
+    packages = resolved(machine, env, "vllm", "--index-url", index.url)[1]
     assert (packages["vllm"][0], packages["torch"], packages["rocm"][0]) == (
         "0.35.0+rocm101",
         ("2.14.0+gitabc", index.url),
@@ -295,7 +296,7 @@ def test_a_companion_that_moved_within_its_range_stays(card, env, pypi):
         pypi.add("torchvision", "0.29.2", requires=["torch>=2.14"]),
         pypi.add("vllm", "0.35.0", requires=["torch==2.14.0"]),
     ]
-    uv_install(env / "bin/python", "--index-url", pypi.url, *wheels)
+    uv_install(env / "bin/python", "--default-index", pypi.url, *wheels)
     assert "torchvision==0.29.2" in card.json("install", "--env", env, "--dry-run")["requirements"]
     lines = guard_lines(read_environment(env), RECIPES)
     assert {"torch===2.14.0", "torchvision>=0.29.0", "vllm==0.35.0"} <= set(lines)

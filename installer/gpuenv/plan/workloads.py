@@ -6,6 +6,7 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 
 from gpuenv.environment.distributions import follow, location_of, name_of, normalise
+from gpuenv.environment.facts import Environment
 from gpuenv.environment.wish_text import parse_wish
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
@@ -144,7 +145,7 @@ def _constraints(option: Option) -> tuple[str, ...]:
     lines = limits_for(stack.runtime, option.setting.needs.archs, recipes)
     if situation.request.adding:
         lines = [line for line in lines if is_met_or_absent(line, environment.distributions)]
-        lines += stack_lines(environment, recipes)
+        lines += (*stack_lines(environment, recipes), *_frameworks_needs(environment))
     elif build and build.installed:
         lines += (line for line in stack_lines(environment, recipes) if name_of(line) in FRAMEWORK.family)
     if build and not _is_from_vendor(build, situation):
@@ -154,6 +155,12 @@ def _constraints(option: Option) -> tuple[str, ...]:
     if situation.request.adding:
         lines += (f"{p.distribution}=={p.ask.present.dist.version}" for p in option.picks if p.kept and p.ask.present)
     return tuple(dict.fromkeys((*lines, *map(str, option.reading.constraints))))
+
+
+def _frameworks_needs(environment: Environment) -> Iterator[str]:
+    for name in filter(environment.distributions.__contains__, FRAMEWORK.family):
+        needs = environment.distributions[name].requirements(environment.prefix.python or "")
+        yield from (f"{n.name}{n.specifier}" for n in needs if n.specifier and n.name not in FRAMEWORK.family)
 
 
 def _sources(situation: Situation) -> Wanted:
