@@ -442,6 +442,7 @@ def test_what_gpuenv_left_behind(case):
     (folder / "bundle.json").write_text(encode(InstalledBundle("app.tar", "0", "file:///x", ("sm_70",), ())))
     case.advises("bundle-wrong-gpu", "gpuenv add llama.cpp")
     (case.env / "etc/gpuenv/pending").mkdir()
+    assert case.findings()["change-interrupted"]["severity"] == "info"
     assert "gpuenv undo" in case.findings()["change-interrupted"]["remedy"]
 
 

@@ -11,7 +11,7 @@ _SECRET_QUERY = re.compile(rf"([?&]{_SECRET_NAME}=)[^&#\s'\"`)]+", re.IGNORECASE
 
 def without_credentials(text: str) -> str:
     """Fit to be shown."""
-    return _SECRET_QUERY.sub(r"\1****", _LOGIN.sub("****@", text))
+    return _SECRET_QUERY.sub(r"\1****", _LOGIN.sub("****@", re.sub(r"(://\S+?/t/)[\w-]{8,}", r"\1****", text)))
 
 
 def without_login(url: str) -> str:

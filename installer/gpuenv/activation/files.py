@@ -20,7 +20,7 @@ def activation_files(activation: Activation, prefix: Prefix) -> dict[Path, str]:
         files[target] = activation_script(activation, shell)
         if prefix.kind == "conda":
             name = f"{_CONDA_HOOK}.{shell.extension}"
-            source = f"{shell.source} {shell.quote(str(target))}"
+            source = shell.sourcing(target)
             files[prefix.path / "etc/conda/activate.d" / name] = f"{shell.undo}\n{source}\n"
             files[prefix.path / "etc/conda/deactivate.d" / name] = f"{shell.undo}\n"
         else:

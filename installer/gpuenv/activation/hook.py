@@ -6,10 +6,19 @@ bytes, because neither the file's encoding nor the locale is known then.
 
 import os
 from collections.abc import Iterable
-from urllib.parse import unquote
 
 from gpuenv.host.amd import KFD_NODES
-from gpuenv.model.activation import ACTIVE, MASK, OTHER_MASKS, OWN_MASK, Activation
+from gpuenv.model.activation import (
+    ACTIVE,
+    CONSTRAINTS_FILE,
+    GUARD_VARIABLES,
+    MASK,
+    OTHER_MASKS,
+    OTHER_PIP,
+    OWN_MASK,
+    Activation,
+)
+from gpuenv.model.prefix import OWN_FOLDER
 
 HOOK_FILE = "gpuenv-variables.pth"
 OFF_SWITCH = "GPUENV_NO_HOOK"
@@ -58,12 +67,24 @@ class Preloader:
 sys.meta_path.insert(0,Preloader)
 """
 
-# pip refuses build constraints together with --no-build-isolation, so activation cannot set them for every run.
-_PIP_BUILDS = """\
-words=sys.orig_argv if sys.version_info>(3,10) else sys.argv
-if any(os.path.basename(word).startswith("pip") for word in words[1:3]) and os.path.exists(guard):
+# Whatever this process inherited, only this environment's guard applies, and only while its file exists.
+_GUARD = """\
+for name in guarding:
+ now=[e for e in env.get(name,b"").split() if not e.endswith(any_guard) or e==url and os.path.exists(guard)]
+ if now:env[name]=b" ".join(now)
+ else:env.pop(name,0)
+words,pips=getattr(sys,"orig_argv",sys.argv),{"pip","-mpip","__pip-runner__.py"}
+if url and os.path.exists(guard) and {os.path.basename(w).rstrip("0123456789.") for w in words[1:5]}&pips:
+ env.pop(other_pip,0)
  if "PIP_NO_BUILD_ISOLATION" not in os.environ and not any(word.startswith("--no-build") for word in words):
-  os.environ.setdefault("PIP_BUILD_CONSTRAINT",url)
+  env[b"PIP_BUILD_CONSTRAINT"]=b" ".join(dict.fromkeys([url,*env.get(b"PIP_BUILD_CONSTRAINT",b"").split()]))
+"""
+
+_SECRET_CONSTRAINTS = """\
+ settings=__import__("configparser").RawConfigParser(strict=False)
+ settings.read(secrets_in)
+ theirs=settings.get("install","constraint",fallback=settings.get("global","constraint",fallback=""))
+ os.environ["PIP_CONSTRAINT"]=" ".join(dict.fromkeys([*os.environ.get("PIP_CONSTRAINT","").split(),*theirs.split()]))
 """
 
 
@@ -91,24 +112,38 @@ def hook_text(activation: Activation) -> str:
             "devices": mask.value.encode(),
         }
     code = "".join(f"{name}={value!a}\n" for name, value in data.items()) + code
-    skip = f"os.environ.get({OFF_SWITCH!r}) or os.environb.get({ACTIVE.encode()!r})=={os.fsencode(activation.prefix)!r}"
+    prefix = os.fsencode(activation.prefix)
+    # A copy of the environment, or a venv that inherits its packages, is another environment.
+    elsewhere = f"not(os.path.exists({prefix!r}) and os.path.samefile(sys.prefix,{prefix!r}))"
     return (
-        f"# Written by gpuenv. Set {OFF_SWITCH}=1 to turn it off.\n"
-        f"import os; {skip} or exec({code!a},{{'os':os,'env':os.environb}})\n{_in_every_process(activation)}"
+        f"# Written by gpuenv. Set {OFF_SWITCH}=1 to leave the variables alone.\n"
+        f"import os,sys; os.environ.get({OFF_SWITCH!r}) or "
+        f"os.environb.get({ACTIVE.encode()!r})=={prefix!r} or {elsewhere} "
+        f"or exec({code!a},{{'os':os,'env':os.environb}})\n"
+        f"import os,sys; {elsewhere} or "
+        f"exec({_in_every_process(activation)!a},{{'os':os,'sys':sys,'env':os.environb}})\n"
     )
 
 
 def _in_every_process(activation: Activation) -> str:
-    """What is needed with and without activation."""
-    guard = activation.prepends.get("PIP_CONSTRAINT", ("",))[0]
-    code = (
-        f"url={guard!a}\nguard={unquote(guard.removeprefix('file://'), errors='surrogateescape')!a}\n{_PIP_BUILDS}"
-        if guard
-        else ""
-    )
+    """What is needed with and without activation.
+
+    pip refuses build constraints together with --no-build-isolation, so they are set here and not at activation.
+    """
+    url = activation.prepends.get(GUARD_VARIABLES[0], ("",))[0]
+    data: dict[str, object] = {
+        "guarding": tuple(name.encode() for name in (*GUARD_VARIABLES, "PIP_BUILD_CONSTRAINT")),
+        "url": url.encode(),
+        "guard": os.fsencode(f"{activation.prefix}/{OWN_FOLDER}/{CONSTRAINTS_FILE}"),
+        "any_guard": f"/{OWN_FOLDER}/{CONSTRAINTS_FILE}".encode(),
+        "other_pip": OTHER_PIP.encode(),
+    }
+    code = _GUARD
+    if activation.secret_constraints_in:
+        code, data["secrets_in"] = code + _SECRET_CONSTRAINTS, activation.secret_constraints_in
     if activation.preloads:
-        code += f"preloads={activation.preloads!a}\n{_PRELOADS}"
-    return f"import os,sys; os.environ.get({OFF_SWITCH!r}) or exec({code!a},{{'os':os,'sys':sys}})\n" if code else ""
+        code, data["preloads"] = code + _PRELOADS, activation.preloads
+    return "".join(f"{name}={value!a}\n" for name, value in data.items()) + code
 
 
 def _pairs(pairs: Iterable[tuple[str, str]]) -> bytes:

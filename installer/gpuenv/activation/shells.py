@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuenv.host.amd import KFD_NODES
-from gpuenv.model.activation import Activation
+from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, Activation
+from gpuenv.model.prefix import OWN_FOLDER
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -27,6 +28,14 @@ class Shell:
     opening: Mapping[str, str]
     """By kind of environment. conda can deactivate in a child shell, so there the old values are exported."""
     closing: Mapping[str, str]
+
+    def if_there(self, path: str, command: str) -> str:
+        """A line that does nothing where this file has been deleted."""
+        return f"test ! -f {self.quote(path)} || {command}"
+
+    def sourcing(self, path: Path) -> str:
+        """A line that runs gpuenv's script, if it is there."""
+        return self.if_there(str(path), f"{self.source} {self.quote(str(path))}")
 
 
 SH = Shell(
@@ -62,7 +71,9 @@ def activation_script(activation: Activation, shell: Shell) -> str:
     lines += [f"_gpuenv_set {name} {quote(value)}" for name, value in activation.values.items()]
     for name, entries in activation.prepends.items():
         gap = activation.separator(name)
-        lines.append(f"_gpuenv_prepend {name} {quote(gap.join(entries))} {quote(gap)}")
+        line = f"_gpuenv_prepend {name} {quote(gap.join(entries))} {quote(gap)}"
+        guard = f"{activation.prefix}/{OWN_FOLDER}/{CONSTRAINTS_FILE}"
+        lines.append(shell.if_there(guard, line) if name in GUARD_VARIABLES else line)
     lines += [f"_gpuenv_clear {name}" for name in activation.clears]
     for name, entries in activation.drops.items():
         lines.append(f"_gpuenv_drop {name} {quote(':'.join(entries))}")

@@ -42,7 +42,7 @@ def own_script(prefix: Path, shell: Shell) -> str:
 
 def hooked(script: str, prefix: Path, target: Path, shell: Shell) -> str | None:
     """`script` with gpuenv's lines in it, or None if it has no `deactivate` to hook into."""
-    script = "".join(line for line in script.splitlines(keepends=True) if not line.rstrip().endswith(_TAG))
+    script = unhooked(script)
     opening, reset = _DEACTIVATE.search(script), _FIRST_RESET.search(script)
     if not opening or not reset or reset.start() < opening.end():
         return None
@@ -56,9 +56,14 @@ def hooked(script: str, prefix: Path, target: Path, shell: Shell) -> str | None:
             script[opening.end() : reset.end()],
             _tagged(*before),
             script[reset.end() :].rstrip("\n") + "\n",
-            _tagged(*after, f"{shell.source} {shell.quote(str(target))}"),
+            _tagged(*after, shell.sourcing(target)),
         ]
     )
+
+
+def unhooked(script: str) -> str:
+    """Without gpuenv's lines."""
+    return "".join(line for line in script.splitlines(keepends=True) if not line.rstrip().endswith(_TAG))
 
 
 def _tagged(*lines: str) -> str:

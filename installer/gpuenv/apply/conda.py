@@ -38,10 +38,10 @@ class Conda:
         kernel = re.split(r"[^\d.]", os.uname().release)[0].strip(".") or "0"
         self._virtual = {"__unix": "0", "__linux": kernel, "__glibc": glibc, **virtual}
 
-    def stage_private(self, folder: Path, specs: Sequence[str], size_mb: int) -> Path | None:
+    def stage_private(self, folder: Path, specs: Sequence[str], size_mb: int, anew: bool = False) -> Path | None:
         """Prepare a prefix for `folder`, or return None if it holds these specs already."""
         wanted, record = "".join(f"{spec}\n" for spec in specs), folder / _SPECS_FILE
-        if record.is_file() and record.read_text() == wanted:
+        if not anew and record.is_file() and record.read_text() == wanted:
             return None
         self._progress.step(f"{'Unpacking' if self._pack else 'Downloading'} {', '.join(specs)}")
         check_space(folder, folder, size_mb, False, self._environ)
@@ -54,7 +54,7 @@ class Conda:
         prefix, tool = self._changes.prefix, None if self._pack else self._users_tool()
         doing = f"Installing {some_of(install)}" if install else f"Removing {some_of(remove)}"
         self._progress.step(f"{doing} with {os.path.basename(tool) if tool else 'py-rattler'}")
-        with self._changes.watch(prefix):
+        with self._changes.watch(prefix, shared=any(prefix.glob("conda-meta/*.json"))):
             (prefix / "conda-meta").mkdir(exist_ok=True)
             if not (prefix / "conda-meta/history").exists():
                 (prefix / "conda-meta/history").touch()  # Its presence is what makes a folder a conda environment.
@@ -67,7 +67,7 @@ class Conda:
             }
             # --force leaves the packages that depend on these alone.
             action = (
-                ["install", "--override-channels", "-c", settings.channel, *install]
+                ["install", *_channel_option(settings, variables), *install]
                 if install
                 else ["remove", "--force", *remove]
             )
@@ -119,3 +119,11 @@ class Conda:
             without_credentials(f"cannot {what}:{detail}"),
             "The environment is as it was. Check the network, and the channel settings in your .condarc.",
         )
+
+
+def _channel_option(settings: CondaSettings, variables: dict[str, str]) -> list[str]:
+    """A channel whose address holds a secret goes into `variables`, where other users cannot read it."""
+    if without_credentials(settings.channel) == settings.channel:
+        return ["--override-channels", "-c", settings.channel]
+    variables.update(CONDA_CHANNELS=settings.channel, MAMBA_CHANNELS=settings.channel)
+    return []

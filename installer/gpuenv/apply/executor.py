@@ -10,6 +10,7 @@ from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
 from gpuenv.apply.conda import Conda
 from gpuenv.apply.creation import create_environment
 from gpuenv.apply.locked import stage_lock
+from gpuenv.apply.relocation import relocate_scripts
 from gpuenv.apply.settings import link_command, write_activation, write_guard, write_settings
 from gpuenv.apply.sources import has_sources, stage_sources
 from gpuenv.apply.swapping import swap_wheels
@@ -22,6 +23,7 @@ from gpuenv.environment.conda_records import read_conda_packages
 from gpuenv.environment.distributions import matches
 from gpuenv.environment.facts import read_environment
 from gpuenv.environment.prefix import has_python_headers, read_prefix
+from gpuenv.environment.state import read_state
 from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.amd import node_order
@@ -48,6 +50,8 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
     virtual = backend_named(plan.state.backend).conda_virtuals(plan.runtime)
     conda = Conda(changes, plan.glibc, virtual, system.environ, progress, plan.pack)
     prefix = _make_environment(changes, plan, conda, recipes, system, progress)
+    if plan.moved_from:
+        relocate_scripts(changes, prefix, plan.moved_from)
     activated = plan.state.activation.applied_to(system.environ, node_order(system))
     builds_late = has_sources(plan) and _changes_the_stack(plan, recipes)
     wheels = _stage(changes, plan, recipes, activated if plan.workload else system.environ, progress, builds_late)
@@ -90,7 +94,10 @@ def _make_environment(
 def _changes_the_stack(plan: Plan, recipes: Recipes) -> bool:
     """Source packages must then wait until the compiler, the framework and their headers are in place."""
     stack = (FRAMEWORK.name, *recipes.names("gpu-stack"))
-    return plan.pins or bool(plan.lock and any(matches(package.name, stack) for package in plan.lock.incoming))
+    earlier = read_state(plan.prefix)
+    if not earlier or (earlier.toolchain, earlier.compile_archs) != (plan.state.toolchain, plan.state.compile_archs):
+        return True
+    return bool(plan.lock and any(matches(package.name, stack) for package in plan.lock.incoming))
 
 
 def _stage(
@@ -147,11 +154,20 @@ def _unpack_the_rest(changes: Transaction, pack: PackSource, prefix: Prefix, con
     if not present.issuperset(pack.conda.get("", ())):
         conda.change_environment(install=pack.conda[""])
     for name, target in pack.links.items():
-        if os.path.isabs(name) or ".." in Path(name).parts:
-            raise GpuenvError(f"the pack's link {name} leads outside the environment", "Make the pack again.")
+        _refuse_if_outside(prefix, name, (prefix.site / name).parent)
         changes.link(prefix.site / name, target)
+    for name in pack.links:  # A later link can change where an earlier one leads.
+        _refuse_if_outside(prefix, name, prefix.site / name)
     for name, bundle in pack.bundles.items():
         if read_bundles(prefix).get(name) != bundle:
             unpack(pack.folder / "bundles" / f"{name}.tar", draft := changes.scratch(), name)
             changes.place(draft, bundle_folder(prefix, name) / "files")
             record_bundle(changes, prefix, name, bundle)
+
+
+def _refuse_if_outside(prefix: Prefix, name: str, path: Path) -> None:
+    assert prefix.site
+    if not any(Path(os.path.realpath(path)).is_relative_to(root.resolve()) for root in (prefix.path, prefix.site)):
+        raise GpuenvError(
+            f"the pack's link {name} leads outside the environment", "Nothing was changed. Make the pack again."
+        )

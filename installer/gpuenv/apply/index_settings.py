@@ -103,9 +103,12 @@ def users_variables(prefix: Path, environ: Mapping[str, str], sources: Wanted) -
 
 
 def users_options(prefix: Path, environ: Mapping[str, str]) -> list[str]:
-    """pip's settings for which uv has no variable."""
-    no_index = pip_settings(prefix, environ).get("no-index", "").lower() in ("1", "true", "yes", "on")
-    return ["--no-index"] if no_index else []
+    """The settings that `uv pip` takes from no variable."""
+    settings = {
+        "--no-index": pip_settings(prefix, environ).get("no-index"),
+        "--only-binary=:all:": environ.get("UV_NO_BUILD"),
+    }
+    return [option for option, value in settings.items() if (value or "").lower() in ("1", "true", "yes", "on")]
 
 
 def users_constraints(prefix: Path, recipes: Recipes, environ: Mapping[str, str]) -> list[str]:

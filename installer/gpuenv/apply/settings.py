@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 from gpuenv.activation.files import activation_files
 from gpuenv.backends import backend_named
@@ -12,9 +13,10 @@ from gpuenv.environment.conda_records import read_conda_packages
 from gpuenv.environment.facts import Environment
 from gpuenv.environment.state import STATE_FILE, read_state
 from gpuenv.journal.transaction import Transaction
-from gpuenv.model.prefix import Prefix
+from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, OTHER_PIP
+from gpuenv.model.prefix import OWN_FOLDER, Prefix
 from gpuenv.model.state import State
-from gpuenv.plan.guard import CONSTRAINTS_FILE, guard_lines, is_guarded
+from gpuenv.plan.guard import guard_lines, is_guarded
 from gpuenv.plan.model import Plan
 from gpuenv.records import encode
 
@@ -22,8 +24,11 @@ from gpuenv.records import encode
 def write_guard(changes: Transaction, environment: Environment, recipes: Recipes) -> None:
     """From what is installed now."""
     if is_guarded(environment.state):
-        header = "# Written by gpuenv. Empty this file to lift the guard until the next install.\n"
-        lines = "".join(f"{line}\n" for line in guard_lines(environment, recipes))
+        header = (
+            "# Written by gpuenv. Empty this file to lift the guard until the next install.\n"
+            "# The marker is false only in the pip of another environment, which inherits this file from the shell.\n"
+        )
+        lines = "".join(f'{line} ; os_name != "${{{OTHER_PIP}}}"\n' for line in guard_lines(environment, recipes))
         changes.write(environment.prefix.own / CONSTRAINTS_FILE, header + lines)
 
 
@@ -66,3 +71,13 @@ def _pin_runtime(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
         lines.append(f"{package} {plan.runtime}.*")
     if sorted(lines) != sorted(before):
         changes.write(path, "".join(f"{line}\n" for line in lines))
+
+
+def keep_this_shell_working(path: Path, environ: Mapping[str, str]) -> None:
+    """Where the guard has just gone and this shell still names its file, pip and uv need an empty one."""
+    guard = path / OWN_FOLDER / CONSTRAINTS_FILE
+    if not guard.exists() and any(
+        quote(str(guard), errors="surrogateescape") in environ.get(name, "") for name in GUARD_VARIABLES
+    ):
+        guard.parent.mkdir(parents=True, exist_ok=True)
+        guard.touch()

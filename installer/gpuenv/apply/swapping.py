@@ -1,28 +1,54 @@
 """Put staged wheels in the place of the installed ones. What conda owns leaves through conda."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from gpuenv.apply.conda import Conda
 from gpuenv.apply.wheels import Staged, remove_distributions
 from gpuenv.environment.conda_records import CondaPackage, owner_of, read_conda_packages
+from gpuenv.environment.distributions import all_records, normalise, read_distributions
+from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
 from gpuenv.progress import Progress
-from gpuenv.wording import counted
+from gpuenv.wording import counted, some_of
 
 
 def swap_wheels(changes: Transaction, prefix: Prefix, wheels: Staged, conda: Conda, progress: Progress) -> list[str]:
     """Returns warnings."""
     if not wheels.incoming and not wheels.outgoing:
         return []
+    _refuse_if_overtaken(prefix, wheels)
     packages = read_conda_packages(prefix.path)
     owners = {dist.name: owner for dist in wheels.outgoing if (owner := owner_of(dist.info, prefix.path, packages))}
     warnings = _remove_through_conda(conda, list(owners.values()), packages) if owners else []
     removing = f", removing {len(wheels.outgoing)}" if wheels.outgoing else ""
     progress.step(f"Installing {counted(len(wheels.incoming), 'package')}{removing}")
-    remove_distributions(changes, prefix, [dist for dist in wheels.outgoing if dist.name not in owners])
+    leaving = {dist.name for dist in wheels.outgoing} - owners.keys()
+    remove_distributions(changes, prefix, [dist for dist in all_records(prefix.site) if dist.name in leaving])
+    _remove_develop_links(changes, prefix, wheels.incoming)
     changes.merge(wheels.folder, prefix.path)
     return [*warnings, *(f"{text}, which is no longer met" for text in wheels.newly_unmet)]
+
+
+def _refuse_if_overtaken(prefix: Prefix, wheels: Staged) -> None:
+    now, names = read_distributions(prefix.site), {*wheels.incoming, *(dist.name for dist in wheels.outgoing)}
+    if moved := sorted(name for name in names if now.get(name) != wheels.seen.get(name)):
+        raise GpuenvError(
+            f"another program changed {some_of(moved)} while gpuenv was downloading",
+            "gpuenv changed nothing. Run the command again once that program has finished.",
+        )
+
+
+def _remove_develop_links(changes: Transaction, prefix: Prefix, incoming: Container[str]) -> None:
+    """What `setup.py develop` left for a package that is now installed anew. Its source folder stays."""
+    assert prefix.site
+    listing = prefix.site / "easy-install.pth"
+    for link in (link for link in prefix.site.glob("*.egg-link") if normalise(link.stem) in incoming):
+        folder = link.read_text(errors="surrogateescape").partition("\n")[0]
+        if listing.exists():
+            lines = listing.read_text(errors="surrogateescape").splitlines()
+            changes.write(listing, "".join(f"{line}\n" for line in lines if line != folder))
+        changes.remove([link])
 
 
 def _remove_through_conda(conda: Conda, owners: list[CondaPackage], packages: Mapping[str, CondaPackage]) -> list[str]:

@@ -33,7 +33,7 @@ def stage_private_prefixes(plan: Plan, conda: Conda, recipes: Recipes) -> Privat
         plan.prefix.own / "conda-gcc": toolchain.host_cxx.conda_specs if toolchain.host_cxx else (),
     }
     return {
-        folder: conda.stage_private(folder, specs, recipes.package_set[folder.name].size_mb)
+        folder: conda.stage_private(folder, specs, recipes.package_set[folder.name].size_mb, anew=bool(plan.moved_from))
         for folder, specs in wanted.items()
         if specs
     }

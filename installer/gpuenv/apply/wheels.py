@@ -21,6 +21,7 @@ from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
 from gpuenv.plan.model import Packages, Plan
 from gpuenv.progress import Progress
+from gpuenv.rules.ranges import within
 
 _STUB_MARK = "gpuenv-stub"
 
@@ -32,6 +33,8 @@ class Staged:
     outgoing: list[Distribution]
     newly_unmet: list[str]
     """Requirements of the user's packages that this change breaks."""
+    seen: dict[str, Distribution]
+    """What was installed when staging began."""
 
 
 class Stage:
@@ -43,8 +46,10 @@ class Stage:
         self.site, self._python = self.folder / prefix.site.relative_to(prefix.path), prefix.python
         self._installed = read_distributions(prefix.site)
         self.site.mkdir(parents=True)
+        # uv refuses to work beside a version that it cannot read.
+        self._hidden = {n for n, dist in self._installed.items() if not within(dist.version, ">=0.dev0")} - {*replace}
         for dist in self._installed.values():
-            if dist.name not in replace:
+            if dist.name not in replace and dist.name not in self._hidden:
                 _write_stub(self.site, dist)
         self.constrain(constraints)
 
@@ -58,6 +63,7 @@ class Stage:
         surviving = {name: installed[name] for name in staged.keys() - incoming.keys()}
         for name in surviving:
             snapshots.remove(staged[name].info)
+        surviving |= {name: installed[name] for name in self._hidden - incoming.keys()}
         (self.folder / ".lock").unlink(missing_ok=True)
         for name in _orphans(packages, gpu_stack, installed, surviving, incoming, self._python):
             del surviving[name]
@@ -68,7 +74,7 @@ class Stage:
             for requirement in dist.requirements(self._python)
             if _met(requirement, installed) and not _met(requirement, after) and requirement.name != FRAMEWORK.name
         ]
-        return Staged(self.folder, incoming, outgoing, unmet)
+        return Staged(self.folder, incoming, outgoing, unmet, installed)
 
 
 def stage_wheels(

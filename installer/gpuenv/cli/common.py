@@ -47,7 +47,7 @@ def print_json(content: Mapping[str, object]) -> None:
 
 def warn(*texts: str) -> None:
     for text in texts:
-        print(f"warning: {text}", file=sys.stderr)
+        print(f"warning: {without_credentials(text)}", file=sys.stderr)
 
 
 def add_dry_run(parser: argparse.ArgumentParser) -> None:
@@ -58,21 +58,23 @@ def add_no_launch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-launch", action="store_true", help="skip the checks that need a GPU")
 
 
-def path_to_change(options: argparse.Namespace) -> Path:
-    """As `settled_path`, but a dry run reverses nothing."""
-    return (
-        chosen_path(options.env, os.environ)
-        if options.dry_run or vars(options).get("resolve")
-        else settled_path(options)
-    )
-
-
-def settled_path(options: argparse.Namespace) -> Path:
-    """The environment's path, after reversing any change to it that was cut short."""
+def path_to_read(options: argparse.Namespace) -> Path:
+    """The environment's path, for a command that never writes to it."""
     path = chosen_path(options.env, os.environ)
     if os.path.isdir(path / OWN_FOLDER / "pending"):
-        from gpuenv.journal.history import recover
+        from gpuenv.journal.history import refuse_if_half_applied
 
-        if command := recover(path):
-            warn(f"an interrupted `gpuenv {command}` was found and reversed")
+        refuse_if_half_applied(path)
+    return path
+
+
+def path_to_change(options: argparse.Namespace) -> Path:
+    """The environment's path, after reversing any change to it that was cut short. A dry run only reads."""
+    if vars(options).get("dry_run") or vars(options).get("resolve"):
+        return path_to_read(options)
+    from gpuenv.journal.history import recover
+
+    path = chosen_path(options.env, os.environ)
+    if command := recover(path):
+        warn(f"an interrupted `gpuenv {command}` was found and reversed")
     return path

@@ -2,9 +2,9 @@ import argparse
 import os
 
 from gpuenv.activation.shells import plain_script
-from gpuenv.cli.common import add_env, print_json, settled_path
+from gpuenv.cli.common import add_env, path_to_read, print_json
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.state import require_state
+from gpuenv.environment.state import activation_to_use
 from gpuenv.host.amd import node_order
 from gpuenv.host.system import System
 
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    activation = require_state(read_prefix(settled_path(options))).activation
+    activation = activation_to_use(read_prefix(path_to_read(options)))
     changes = activation.changes(os.environ, node_order(System()))
     if options.format == "json":
         variables = {name: value for name, value in changes.items() if value is not None}

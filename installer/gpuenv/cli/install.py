@@ -20,12 +20,11 @@ from gpuenv.cli.verify import print_stages, report_failed_stage, stages_json
 from gpuenv.environment.interpreters import requested_interpreter
 from gpuenv.environment.prefix import check_installable, read_prefix
 from gpuenv.environment.requirements import read_wanted
-from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.errors import Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.profile import read_profiles
 from gpuenv.host.system import System
-from gpuenv.journal import history
 from gpuenv.model.intent import Intent
 from gpuenv.model.request import Request
 from gpuenv.model.vendors import CPU, VENDORS
@@ -84,10 +83,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     request, path, system = _request(options), path_to_change(options), System()
-    if history.is_pending(path):
-        raise GpuenvError(
-            f"a change to {path} is running or was interrupted", "Wait for it, or reverse it with `gpuenv undo`."
-        )
     check_installable(read_prefix(path))
     situation = gather(path, request, system, reset=options.reset or options.from_pack is not None)
     if options.from_pack is None:

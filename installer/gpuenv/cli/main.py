@@ -9,18 +9,25 @@ from typing import NoReturn
 
 from gpuenv.cli.parser import build_parser
 from gpuenv.errors import GpuenvError
+from gpuenv.journal import report
+from gpuenv.privacy import without_credentials
 from gpuenv.records import SCHEMA
+
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def _interrupt(_signal: int, _frame: object) -> NoReturn:
+    """The first one counts. Any further one would only cut the rollback short."""
+    for number in _SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 
 
 def _prepare_process() -> None:
     # A closed terminal or a scheduler's signal must roll back and end the children, as Ctrl-C does.
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
-            signal.signal(getattr(signal, name), _interrupt)
+    for number in _SIGNALS:
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+            signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -37,11 +44,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = parser.parse_args(arguments)
         status = int(options.run(options))
         sys.stdout.flush()
+        _print_remarks()
         return status
     except GpuenvError as error:
         return _fail(arguments, error, error.exit_code)
     except KeyboardInterrupt:
-        return _fail(arguments, GpuenvError("interrupted", "Any unfinished change was reversed."), 130)
+        return _fail(
+            arguments, GpuenvError("interrupted", "" if report.STANDING else "Any unfinished change was reversed."), 130
+        )
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -59,7 +69,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(arguments, GpuenvError(f"unexpected {type(error).__name__}: {error}", hint), 1)
 
 
+def _print_remarks() -> None:
+    while report.REMARKS:
+        print(f"warning: {report.REMARKS.pop(0)}", file=sys.stderr)
+
+
 def _fail(arguments: Sequence[str], error: GpuenvError, status: int) -> int:
+    hint = error.hint
+    if report.STANDING:
+        hint = (
+            f"The {report.STANDING[-1]} itself is complete, and stands. "
+            f"{hint.replace('The environment is as it was.', '')}"
+        )
+    error = GpuenvError(without_credentials(error.message), without_credentials(hint.strip()))
+    _print_remarks()
 
     own = list(arguments[: arguments.index("--")] if "--" in arguments else arguments)
     if own[:1] != ["run"] and ("--json" in own or "--format=json" in own or "--format json" in " ".join(own)):

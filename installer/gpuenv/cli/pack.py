@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 
 from gpuenv.catalog.loader import load_recipes
-from gpuenv.cli.common import add_env, settled_path, warn
+from gpuenv.cli.common import add_env, path_to_read, warn
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.environment.facts import read_environment
 from gpuenv.environment.state import require_state
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    environment, out = read_environment(settled_path(options)), Path(os.path.abspath(os.path.expanduser(options.out)))
+    environment, out = read_environment(path_to_read(options)), Path(os.path.abspath(os.path.expanduser(options.out)))
     require_state(environment.prefix)
     with showing_progress() as progress:
         warnings = write_pack(environment, out, System().glibc() or "", load_recipes(), os.environ, progress)

@@ -3,9 +3,9 @@ import os
 import signal
 import sys
 
-from gpuenv.cli.common import add_env, settled_path
+from gpuenv.cli.common import add_env, path_to_read
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.state import require_state
+from gpuenv.environment.state import activation_to_use
 from gpuenv.errors import Refusal
 from gpuenv.host.amd import node_order
 from gpuenv.host.system import System
@@ -20,7 +20,7 @@ def run(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command or not command[0]:
         raise Refusal("no command to run", "Give one after --, as in `gpuenv run -- python train.py`.")
-    activation = require_state(read_prefix(settled_path(options))).activation
+    activation = activation_to_use(read_prefix(path_to_read(options)))
     variables = activation.applied_to(os.environ, node_order(System()))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would pass that on.
         signal.signal(number, signal.SIG_DFL)

@@ -1,6 +1,7 @@
 import argparse
 import os
 
+from gpuenv.apply.settings import keep_this_shell_working
 from gpuenv.cli.common import add_env
 from gpuenv.environment.prefix import chosen_path
 from gpuenv.errors import GpuenvError
@@ -9,11 +10,15 @@ from gpuenv.journal.history import undo_last
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_env(parser)
+    parser.add_argument(
+        "--force", action="store_true", help="go on where you have worked since; your files move to a rescue folder"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     path = chosen_path(options.env, os.environ)
-    command = undo_last(path)
+    command = undo_last(path, options.force)
+    keep_this_shell_working(path, os.environ)
     if command is None:
         raise GpuenvError(
             f"there is no change to undo in {path}", "If another environment is meant, name it with --env."

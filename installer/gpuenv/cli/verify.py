@@ -4,7 +4,7 @@ import sys
 import textwrap
 from collections.abc import Sequence
 
-from gpuenv.cli.common import add_env, add_json, print_json, settled_path
+from gpuenv.cli.common import add_env, add_json, path_to_read, print_json
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.doctor.examination import inspect
 from gpuenv.environment.prefix import read_prefix
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    path, system = settled_path(options), System()
+    path, system = path_to_read(options), System()
     state = require_state(read_prefix(path))
     mode: LaunchMode = "required" if options.require_gpu else "auto"
     inspection = inspect(gather(path, Request(), system), system)

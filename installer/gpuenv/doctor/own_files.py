@@ -4,31 +4,37 @@ from collections.abc import Iterator
 
 from gpuenv.activation.files import activation_files
 from gpuenv.environment.bundles import read_bundles
-from gpuenv.environment.state import read_state, refuse_if_moved
+from gpuenv.environment.state import read_state
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import PIN
 from gpuenv.journal import history
-from gpuenv.model.activation import ACTIVE
+from gpuenv.model.activation import ACTIVE, CONSTRAINTS_FILE
 from gpuenv.model.problem import BY_FIX, Problem
+from gpuenv.plan.guard import is_guarded
 from gpuenv.rules.code import gpus_without_code
 
 
 def records(inspection: Inspection) -> Iterator[Problem]:
     """An unfinished change, and a state that cannot be used."""
     prefix = inspection.prefix
-    if history.is_pending(prefix.path):
-        summary, evidence = (
-            "a change by gpuenv is running or was interrupted",
-            (f"{prefix.path / history.PENDING} exists",),
-        )
+    evidence = (f"{prefix.path / history.PENDING} exists",)
+    if history.is_half_applied(prefix.path):
+        summary = "the environment is half applied: a change by gpuenv is running or was interrupted"
         yield Problem("change-interrupted", "error", summary, evidence, "Wait for it, or run `gpuenv undo`.")
+    elif history.is_pending(prefix.path):
+        summary = "a change by gpuenv is downloading, or was interrupted before it touched anything"
+        yield Problem(
+            "change-interrupted", "info", summary, evidence, "If none is running, `gpuenv undo` frees its files."
+        )
+    summary = "gpuenv's record of this environment cannot be used"
     try:
-        state = read_state(prefix)
-        refuse_if_moved(prefix, state if prefix.kind == "venv" else None)
+        read_state(prefix)
     except GpuenvError as error:
-        summary = "gpuenv's record of this environment cannot be used"
         yield Problem("state-unreadable", "error", summary, (error.message,), error.hint)
+    if origin := inspection.situation.moved_from:
+        moved = f"{prefix.path} was moved or copied from {origin}, and its scripts still point there"
+        yield Problem("state-unreadable", "error", summary, (moved,), f"{BY_FIX} to point them here.", PIN)
 
 
 def hardware_change(inspection: Inspection) -> Iterator[Problem]:
@@ -66,6 +72,8 @@ def activation_scripts(inspection: Inspection) -> Iterator[Problem]:
         for p in activation_files(inspection.state.activation, inspection.prefix)
         if p.suffix not in (".pth", ".before-gpuenv")
     ]
+    if is_guarded(inspection.state) and not (guard := inspection.prefix.own / CONSTRAINTS_FILE).exists():
+        scripts.append(guard)
     if lost := [path for path in scripts if not path.exists() or b"gpuenv" not in path.read_bytes().lower()]:
         evidence = tuple(f"{path} is missing or no longer loads gpuenv's variables" for path in lost)
         yield Problem(

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -77,8 +77,22 @@ class Distribution:
         except OSError:
             return []
 
+    def _egg_files(self) -> list[Path]:
+        """As pip finds them: from its list if it has one, else from its top-level names."""
+        if (listed := self.info / "installed-files.txt").exists():
+            return [
+                Path(os.path.normpath(self.info / line)) for line in listed.read_text(errors="replace").splitlines()
+            ]
+        names = self.info / "top_level.txt"
+        if not names.exists() or (self.info / "namespace_packages.txt").exists():
+            return []
+        tops = [self.info.parent / name for name in names.read_text(errors="replace").split() if name.isidentifier()]
+        return [file for top in tops for file in (top.with_suffix(".py"), *top.rglob("*")) if file.is_file()]
+
     def files(self, containing: str = "") -> list[Path]:
         """What its RECORD lists, whether or not it is still on disk."""
+        if self.info.suffix == ".egg-info":
+            return [file for file in self._egg_files() if containing in str(file)]
         try:
             lines = (line for line in self.record if containing in line)
             return [Path(os.path.normpath(self.info.parent / row[0])) for row in csv.reader(lines) if row and row[0]]
@@ -86,16 +100,23 @@ class Distribution:
             return []
 
 
-def read_distributions(site: Path | None) -> dict[str, Distribution]:
-    """Those in one site-packages folder, by normalised name."""
-    if not site or not site.is_dir():
-        return {}
-    found = {}
+def all_records(site: Path | None) -> list[Distribution]:
+    """Every record in one folder. A package that was installed over itself has two."""
+    if not site or not os.path.isdir(site):
+        return []
+    found = []
     for entry in sorted(os.listdir(site)):
         # A leading ~ marks what an interrupted pip left behind.
-        if parts := re.fullmatch(r"([^-~][^-]*)-([^-]+)(?:-.*)?\.(?:dist|egg)-info", entry):
-            found[normalise(parts[1])] = Distribution(normalise(parts[1]), parts[2], site / entry)
+        if parts := re.fullmatch(r"([^-~.][^-]*)(?:-([^-]+)(?:-.*)?)?\.(?:dist|egg)-info", entry):
+            dist = Distribution(normalise(parts[1]), parts[2] or "", site / entry)
+            stated = None if parts[2] else re.search(r"(?m)^Version: (\S+)", dist.header)
+            found.append(replace(dist, version=stated[1]) if stated else dist)
     return found
+
+
+def read_distributions(site: Path | None) -> dict[str, Distribution]:
+    """Those in one site-packages folder, by normalised name."""
+    return {dist.name: dist for dist in all_records(site)}
 
 
 def follow(

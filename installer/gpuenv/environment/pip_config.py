@@ -18,16 +18,21 @@ def config_folders() -> tuple[list[Path], Path]:
     ], platformdirs.user_config_path()
 
 
-def pip_file_settings(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
+def pip_files(prefix: Path, environ: Mapping[str, str]) -> list[Path]:
+    """Those that exist, the weakest first."""
     chosen = environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
-        return {}
+        return []
     system, user = config_folders()
     files = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
     if not (chosen and os.path.exists(chosen)):
         files += [Path(os.path.expanduser("~/.pip/pip.conf")), user / "pip/pip.conf"]
+    return list(filter(os.path.isfile, [*files, prefix / "pip.conf", Path(chosen or os.devnull)]))
+
+
+def pip_file_settings(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in filter(os.path.isfile, [*files, prefix / "pip.conf", Path(chosen or os.devnull)]):
+    for path in pip_files(prefix, environ):
         parser = configparser.RawConfigParser(strict=False)
         try:
             parser.read_string(read_user_text(path, limit_mb=1))

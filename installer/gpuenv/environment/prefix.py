@@ -61,7 +61,9 @@ def check_installable(prefix: Prefix) -> None:
     """Refuse a folder that is neither a working environment nor a free place for one."""
     path, elsewhere = prefix.path, "Name a venv, a conda environment or a new folder with --env."
     if prefix.kind == "venv" or prefix.python:
-        if not prefix.python or not os.access(prefix.interpreter, os.X_OK):
+        # A moved venv's link may lead to where its private Python was, which `fix` mends.
+        works = os.access(prefix.interpreter, os.X_OK) or os.access(prefix.own / "conda-python/bin/python", os.X_OK)
+        if not prefix.python or not works:
             raise Refusal(
                 f"{path} has no working Python: {prefix.interpreter} is missing or points to nothing",
                 "Restore the Python it was made from, or name a new folder with --env.",

@@ -2,11 +2,16 @@
 
 import json
 import os
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
 
 from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, Activation
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
-from gpuenv.records import SCHEMA, decode
+from gpuenv.records import SCHEMA, as_data, decode
 
 STATE_FILE = "state.json"
 
@@ -45,11 +50,32 @@ def require_state(prefix: Prefix) -> State:
     return state
 
 
-def refuse_if_moved(prefix: Prefix, state: State | None) -> None:
+def moved_from(prefix: Prefix, state: State | None) -> str | None:
+    """Where the environment was set up, if that is not here."""
     origin = state.activation.prefix if state else None
     # Another machine may mount the same folder under another name.
-    if origin and not (os.path.exists(origin) and prefix.path.samefile(origin)):
+    return origin if origin and not (os.path.exists(origin) and prefix.path.samefile(origin)) else None
+
+
+def refuse_if_moved(prefix: Prefix, state: State | None) -> None:
+    """Its scripts would act on another environment, or on none."""
+    if origin := moved_from(prefix, state):
         raise Refusal(
             f"{prefix.path} was moved or copied from {origin}, and its scripts still point there",
-            "Move it back, or make a new environment with `gpuenv install --env NEW`.",
+            f"Run `gpuenv fix --env {shlex.quote(str(prefix.path))}`, or move it back.",
         )
+
+
+def relocated(state: State, here: Path) -> State:
+    """As it would have been recorded here."""
+    old, new = (json.dumps(path)[1:-1] for path in (state.activation.prefix, str(here)))
+    text = re.sub(rf"{re.escape(old)}(?![\w.-])", lambda _: new, json.dumps(as_data(state)))
+    return decode(State, json.loads(text))
+
+
+def activation_to_use(prefix: Prefix) -> Activation:
+    """For `run` and `env`. A guard whose file is gone would only break pip and uv."""
+    activation = require_state(prefix).activation
+    if (prefix.own / CONSTRAINTS_FILE).exists():
+        return activation
+    return replace(activation, prepends={n: v for n, v in activation.prepends.items() if n not in GUARD_VARIABLES})

@@ -28,6 +28,10 @@ class Situation:
     pip_constraints: tuple[str, ...] = ()
     """Those in pip's own files, which a PIP_CONSTRAINT variable would otherwise hide."""
 
+    pip_files: tuple[str, ...] = ()
+    moved_from: str | None = None
+    """Where the venv was made, if that is elsewhere. Its state is then read as if it had been made here."""
+
     @property
     def intent(self) -> Intent:
         return self.request.intent

@@ -16,6 +16,8 @@ from gpuenv.textfiles import read_user_text
 
 LIMIT_MB = 64
 _TASK_LABEL = re.compile(r"\s*(\d+): ?(.*)")
+# What schedulers, `module load` and login scripts print in between. No line of a profile starts like this.
+_CHATTER = re.compile(r"""\s*(?:[^\s{}\[\]"\d]|\[\w+[\s\]:@-]|\d+\))""")
 _HINT = "Write it with `gpuenv detect --json > FILE` on the machine that has the GPU."
 
 
@@ -35,8 +37,9 @@ def read_profiles(path: Path) -> list[Host]:
     by_task: dict[str, list[str]] = {}
     for line in read_user_text(path, LIMIT_MB).split("\n"):
         labelled = _TASK_LABEL.fullmatch(line)
-        if not line.startswith("srun: "):
-            by_task.setdefault(labelled[1] if labelled else "", []).append(labelled[2] if labelled else line)
+        text = labelled[2] if labelled else line
+        if not _CHATTER.match(text):
+            by_task.setdefault(labelled[1] if labelled else "", []).append(text)
     hosts: list[Host] = []
     try:
         for lines in by_task.values():
@@ -45,7 +48,7 @@ def read_profiles(path: Path) -> list[Host]:
         where = f" (profile {len(hosts) + 1} or later)" if hosts else ""
         raise Refusal(f"{path} is not a host profile{where}: {error}", _HINT) from None
     if not hosts:
-        raise Refusal(f"{path} holds no host profile", _HINT)
+        raise Refusal(f"{path} is not a host profile: it holds no JSON object", _HINT)
     return hosts
 
 
@@ -66,4 +69,4 @@ def _host(data: object) -> Host:
     for gpu in host.gpus:
         if gpu.arch and not (archs.CANONICAL.fullmatch(gpu.arch) and archs.backend_of(gpu.arch) == gpu.backend):
             raise DataError("gpus.arch", f"{gpu.arch!r} is not a target of {VENDOR_TITLES[gpu.vendor]}")
-    return host
+    return host._replace(gpus=tuple(gpu._replace(arch=gpu.arch or None) for gpu in host.gpus))

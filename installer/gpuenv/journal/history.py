@@ -1,43 +1,77 @@
 """The lock on an environment, recovery after a crash, and the finished changes that `undo` can reverse."""
 
 import contextlib
-import json
+import errno
+import itertools
 import os
+import re
+import shlex
+import shutil
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpuenv.errors import GpuenvError
-from gpuenv.journal import log, snapshots
+from gpuenv.journal import log, report, snapshots
 from gpuenv.journal.log import Journal
+from gpuenv.journal.stamps import files_below
+from gpuenv.journal.strangers import (
+    RESCUE,
+    Strangers,
+    dependants,
+    find_strangers,
+    rescue,
+    rescue_packages,
+    written_during_watch,
+)
 from gpuenv.model.prefix import OWN_FOLDER
-from gpuenv.records import SCHEMA
+from gpuenv.wording import some_of
 
 PENDING = f"{OWN_FOLDER}/pending"
 HISTORY = f"{OWN_FOLDER}/history"
 KEPT_CHANGES = 3
-_RESULT_FILE = "result.json"
-_DISCARDED = f"{OWN_FOLDER}/discarded"
+_DISCARDED = "discarded"
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 @contextlib.contextmanager
 def locked(prefix: Path) -> Iterator[None]:
-    from filelock import FileLock, Timeout
+    """On a file system without locks, as some NFS mounts are, a file's mere presence is the lock."""
+    from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
     path = prefix / OWN_FOLDER / "lock"
-    lock = FileLock(path, timeout=0)
+    lock: BaseFileLock = FileLock(path, timeout=0)
     try:
-        lock.acquire()
+        try:
+            lock.acquire()
+        except (OSError, NotImplementedError) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                raise
+            lock = SoftFileLock(path.with_suffix(".soft"), timeout=0.2)
+            lock.acquire()
     except Timeout:
+        stale = f" If none is running, remove {lock.lock_file}." if isinstance(lock, SoftFileLock) else ""
         raise GpuenvError(
-            f"another gpuenv is changing {prefix}", "Wait until it has finished, then try again."
+            f"another gpuenv is changing {prefix}", f"Wait until it has finished, then try again.{stale}"
         ) from None
     try:
-        yield
+        with _shared_like(prefix):
+            yield
     finally:
         path.unlink(missing_ok=True)
         lock.release()
+
+
+@contextlib.contextmanager
+def _shared_like(prefix: Path) -> Iterator[None]:
+    """In an environment that a group may write to, what one member makes the next must be able to replace."""
+    before = os.umask(0o077)
+    os.umask(before & ~0o070 if prefix.stat().st_mode & 0o020 else before)
+    try:
+        yield
+    finally:
+        os.umask(before)
 
 
 @contextlib.contextmanager
@@ -57,14 +91,53 @@ def is_pending(prefix: Path) -> bool:
     return os.path.isdir(prefix / PENDING)
 
 
-def roll_back(prefix: Path) -> Journal:
-    """Reverse the pending change. The caller holds the lock."""
-    record = log.read_journal(prefix / PENDING)
+def is_half_applied(prefix: Path) -> bool:
+    """A pending change that has only downloaded or built so far has not touched the environment."""
+    try:
+        return is_pending(prefix) and bool(log.read_journal(prefix / PENDING).steps())
+    except FileNotFoundError:
+        return False  # It has just ended.
+    except (GpuenvError, OSError):
+        return True
+
+
+def refuse_if_half_applied(prefix: Path) -> None:
+    """For commands that only read."""
+    if is_half_applied(prefix):
+        raise GpuenvError(
+            f"{prefix} is half applied: a change to it is running or was interrupted",
+            f"Wait for it to end, or reverse it with `gpuenv undo --env {shlex.quote(str(prefix))}`.",
+        )
+
+
+def roll_back(prefix: Path, rescued: Iterable[str] = ()) -> Journal:
+    """Reverse the pending change, after moving these files out of its way. The caller holds the lock."""
     with uninterrupted():
+        record = log.read_journal(prefix / PENDING)
+        _rescue(prefix, rescued)
         log.run_backwards(prefix, prefix / PENDING, record)
         (prefix / PENDING / log.JOURNAL_FILE).unlink(missing_ok=True)
-        snapshots.remove(prefix / PENDING)
+        _discard(prefix / PENDING)
     return record
+
+
+def _rescue(prefix: Path, paths: Iterable[str]) -> None:
+    paths = list(paths)
+    if folder := rescue(prefix, paths):
+        report.REMARKS.append(f"files that gpuenv did not write were moved to {folder}: {some_of(paths)}")
+    for info in {prefix / found[0] for path in paths if (found := re.match(r".*\.dist-info", path))}:
+        if not any(files_below(info, ["."])):
+            snapshots.remove(info)
+
+
+def _discard(folder: Path) -> None:
+    """It gets another name first: half a deleted change must never look like a whole one."""
+    aside = next(f for n in itertools.count() if not (f := folder.with_name(f"{_DISCARDED}-{n}")).exists())
+    os.rename(folder, aside)
+    for left in folder.parent.glob(f"{_DISCARDED}*"):
+        shutil.rmtree(left, ignore_errors=True)
+    if aside.exists():
+        report.REMARKS.append(f"{aside} is no longer needed, and could not be removed; its owner can remove it")
 
 
 def remove_empty_folders(prefix: Path, created: int) -> None:
@@ -74,108 +147,96 @@ def remove_empty_folders(prefix: Path, created: int) -> None:
             folder.rmdir()
 
 
-def recover(prefix: Path) -> str | None:
+def recover(prefix: Path, force: bool = False) -> str | None:
     """Reverse a change that was cut short, if there is one, and return its command."""
     if not is_pending(prefix):
         return None
     with locked(prefix):
         if not is_pending(prefix):
             return None
-        _refuse_if_altered(
-            prefix,
-            _written_since_the_crash(prefix),
-            f"Move them away, or remove {prefix / PENDING} to keep the environment as it is.",
-        )
-        record = roll_back(prefix)
+        record = log.read_journal(prefix / PENDING)
+        during_watch = written_during_watch(prefix, record)
+        found = find_strangers(prefix, prefix / PENDING, record)
+        # What another program was writing when it was killed is restored from its snapshot.
+        if not force and record.steps() and record.steps()[-1][0] != "watch":
+            _refuse_if_altered(prefix, [*found.altered, *(str(d.info.relative_to(prefix)) for d in found.packages)])
+        roll_back(prefix, [*during_watch, *_all_of(prefix, found)])
     remove_empty_folders(prefix, record.created)
     return record.command or "gpuenv"
 
 
-def archive(prefix: Path) -> None:
-    """Turn the pending change into history. The rename is the commit."""
-    pending, history = prefix / PENDING, prefix / HISTORY
-    result = {"schema": SCHEMA, "files": _stamps(prefix, log.read_journal(pending))}
-    (pending / _RESULT_FILE).write_text(json.dumps(result))
-    history.mkdir(exist_ok=True)
-    earlier = _changes(prefix)
-    entry = history / str(int(earlier[-1].name) + 1 if earlier else 1)
+def _all_of(prefix: Path, found: Strangers) -> list[str]:
+    return [*found.altered, *found.new, *rescue_packages(prefix, found.packages)]
+
+
+def archive(prefix: Path, command: str) -> None:
+    """Turn the pending change into history. The rename is the commit, and what follows it is only tidying."""
+    (prefix / HISTORY).mkdir(exist_ok=True)
+    earlier = changes_in(prefix)
+    entry = prefix / HISTORY / str(int(earlier[-1].name) + 1 if earlier else 1)
     with uninterrupted():
-        os.rename(pending, entry)
-        snapshots.remove(entry / "scratch")
-        for old in earlier[: max(len(earlier) + 1 - KEPT_CHANGES, 0)]:
-            snapshots.remove(prefix / _DISCARDED)
-            os.rename(old, prefix / _DISCARDED)  # Half a deleted change must never look like a whole one.
-        snapshots.remove(prefix / _DISCARDED)
+        # Emptied first, since a step counts as done where its source is gone.
+        snapshots.remove(prefix / PENDING / "scratch")
+        os.rename(prefix / PENDING, entry)
+        report.STANDING.append(command)
+        try:
+            forget(earlier[: max(len(earlier) + 1 - KEPT_CHANGES, 0)])
+        except OSError as error:
+            report.REMARKS.append(f"the change is made, but old history stays: {error.filename}: {error.strerror}")
 
 
-def undo_last(prefix: Path) -> str | None:
+def forget(entries: Iterable[Path]) -> None:
+    """These changes can then no longer be undone. The caller holds the lock."""
+    for entry in entries:
+        _discard(entry)
+
+
+def undo_last(prefix: Path, force: bool = False) -> str | None:
     """Reverse the last change, finished or interrupted. Returns its command, or None if there is none."""
-    if interrupted := recover(prefix):
+    if interrupted := recover(prefix, force):
         return interrupted
-    if not _changes(prefix):
+    if not changes_in(prefix):
         return None
     with locked(prefix):
-        entry = _changes(prefix)[-1]
+        entry = changes_in(prefix)[-1]
         record = log.read_journal(entry)
-        try:
-            then = dict(json.loads((entry / _RESULT_FILE).read_bytes())["files"])
-        except (OSError, ValueError, LookupError, TypeError):
-            raise GpuenvError(
-                f"{entry / _RESULT_FILE} is damaged", f"Nothing was changed. Move {entry} away to go on without it."
-            ) from None
-        now = _stamps(prefix, record)
-        altered = sorted(path for path in then.keys() | now.keys() if then.get(path) != now.get(path))
-        _refuse_if_altered(
-            prefix, altered, "Undoing would lose that work. Reverse it first, or leave the environment as it is."
-        )
-        os.rename(entry, prefix / PENDING)
-        roll_back(prefix)
+        found, unmet = find_strangers(prefix, entry, record), dependants(prefix, entry, record)
+        if not force:
+            _refuse_if_needed(unmet)
+            _refuse_if_altered(
+                prefix, [*found.altered, *found.new, *(str(d.info.relative_to(prefix)) for d in found.packages)]
+            )
+        report.REMARKS.extend(f"{need}, which is no longer met" for need in unmet)
+        with uninterrupted():
+            _rescue(prefix, _all_of(prefix, found))
+            os.rename(entry, prefix / PENDING)
+            roll_back(prefix)
+            report.STANDING.append("undo")
     remove_empty_folders(prefix, record.created)
     return record.command
 
 
-def _changes(prefix: Path) -> list[Path]:
+def changes_in(prefix: Path) -> list[Path]:
+    """The finished changes, oldest first."""
     return sorted(
         (path for path in (prefix / HISTORY).glob("*") if path.name.isdigit()), key=lambda path: int(path.name)
     )
 
 
-def _refuse_if_altered(prefix: Path, altered: list[str], hint: str) -> None:
-    if altered:
-        shown = "".join(f"\n  {prefix / path}" for path in altered[:5]) + (
-            f"\n  and {len(altered) - 5} more" if altered[5:] else ""
-        )
+def _refuse_if_needed(unmet: list[str]) -> None:
+    if unmet:
         raise GpuenvError(
-            f"files that gpuenv's last change touched have been altered since:{shown}", f"Nothing was changed. {hint}"
+            "\n  ".join(["undoing would remove what packages installed since need:", *unmet]),
+            "Nothing was changed. Uninstall those first, or pass --force to `gpuenv undo`.",
         )
 
 
-def _touched_files(prefix: Path, record: Journal) -> Iterator[tuple[str, os.stat_result]]:
-    """Every file now at or below a path that the change filled or emptied. Bytecode comes and goes freely."""
-    pending = list(
-        {step[2] if step[0] == "place" else step[1] for step in record.steps() if step[0] in ("place", "keep")}
-    )
-    while pending:
-        path = pending.pop()
-        if "__pycache__" not in path:
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                status = os.lstat(f"{prefix}/{path}")
-                if status.st_mode & 0o170000 == 0o040000:
-                    pending += (f"{path}/{name}" for name in os.listdir(f"{prefix}/{path}"))
-                else:
-                    yield path, status
-
-
-def _stamps(prefix: Path, record: Journal) -> dict[str, str]:
-    return {path: f"{status.st_size} {status.st_mtime_ns}" for path, status in _touched_files(prefix, record)}
-
-
-def _written_since_the_crash(prefix: Path) -> list[str]:
-    record = log.read_journal(prefix / PENDING)
-    # What another program was writing when it was killed cannot be told from later work.
-    if not record.batches or record.steps()[-1][0] == "watch":
-        return []
-    last_entry = (prefix / PENDING / log.JOURNAL_FILE).stat().st_mtime_ns
-    return sorted(
-        path for path, status in _touched_files(prefix, record) if last_entry < status.st_mtime_ns <= status.st_ctime_ns
+def _refuse_if_altered(prefix: Path, altered: list[str]) -> None:
+    if not altered:
+        return
+    shown = [*(str(prefix / path) for path in altered[:5]), *([f"and {len(altered) - 5} more"] if altered[5:] else [])]
+    raise GpuenvError(
+        "\n  ".join(["files that gpuenv's last change touched have been altered since:", *shown]),
+        f"Nothing was changed. `gpuenv undo --force --env {shlex.quote(str(prefix))}` moves them to "
+        f"{RESCUE} in the environment, and then reverses the change.",
     )

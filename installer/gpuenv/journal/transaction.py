@@ -10,6 +10,8 @@ from pathlib import Path
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import history, log, snapshots
 from gpuenv.journal.log import Step
+from gpuenv.journal.stamps import files_below, record_stamps, stamp_of
+from gpuenv.journal.strangers import find_strangers, unlisted, written_during_watch
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.records import SCHEMA
 
@@ -29,10 +31,10 @@ def transaction(prefix: Path, command: str) -> Iterator["Transaction"]:
             try:
                 yield changes
                 if changes.changed:
-                    history.archive(prefix)
+                    history.archive(prefix, command)
             finally:
-                if changes._begun and history.is_pending(prefix):
-                    history.roll_back(prefix)
+                with history.uninterrupted():
+                    changes._roll_back_if_pending()
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise disk_full(prefix) from None
@@ -57,6 +59,21 @@ class Transaction:
         self._numbers = itertools.count()
         self._created: int | None = None
         self._begun = False
+        self._shares_the_folder = False
+
+    def _roll_back_if_pending(self) -> None:
+        if not self._begun or not history.is_pending(self.prefix):
+            return
+        try:
+            record = log.read_journal(self._folder)
+            saved = written_during_watch(self.prefix, record) if self._shares_the_folder else []
+            found = find_strangers(self.prefix, self._folder, record)
+            history.roll_back(self.prefix, [*saved, *found.altered, *found.new])
+        except OSError as error:
+            raise GpuenvError(
+                f"the change failed, and so did reversing it: {error.filename}: {error.strerror}",
+                "The environment is half applied. Remove that obstacle, then run `gpuenv undo`.",
+            ) from None
 
     def _begin(self) -> None:
         if self._begun:
@@ -72,6 +89,7 @@ class Transaction:
         self._begun = True
         (self._folder / "kept").mkdir(parents=True)
         (self._folder / "scratch").mkdir()
+        record_stamps(self._folder, {})
         log.append(self._folder, {"schema": SCHEMA, "command": self._command, "created": self._created})
 
     def scratch(self) -> Path:
@@ -88,10 +106,20 @@ class Transaction:
     def _run(self, steps: list[Step]) -> None:
         if steps:
             self._begin()
+            self._stamp((step[1], step[2]) for step in steps if step[0] == "place")
             log.append(self._folder, steps)
             self.changed = True
             for step in steps:
                 log.perform(self.prefix, step)
+
+    def _stamp(self, moves: Iterable[tuple[str, str]]) -> None:
+        stamps = {
+            target + file.removeprefix(source): stamp_of(f"{self.prefix}/{file}")
+            for source, target in moves
+            for file in files_below(self.prefix, [source])
+        }
+        if stamps:
+            record_stamps(self._folder, stamps)
 
     def _clearing(self, path: Path) -> list[Step]:
         """File by file, because overlayfs cannot rename a folder that comes from an image layer."""
@@ -148,8 +176,9 @@ class Transaction:
             self.place(draft, path)
 
     @contextlib.contextmanager
-    def watch(self, folder: Path) -> Iterator[None]:
-        """Let another program change `folder`, and journal what it did."""
+    def watch(self, folder: Path, shared: bool = False) -> Iterator[None]:
+        """Let another program change `folder`, and journal what it did. `shared`: the user may be at work there too."""
+        self._shares_the_folder = shared
         self._begin()
         snapshot = self._folder / "kept" / str(next(self._numbers))
         snapshots.take(folder, snapshot, self.prefix)
@@ -163,6 +192,10 @@ class Transaction:
                 steps.append(self._step("keep", folder / path, snapshot / path))
             else:
                 steps.append(self._step("rmdir", folder / path))
+        added = set(files_below(self.prefix, (step[2] for step in steps if step[0] == "place")))
+        theirs = set(unlisted(self.prefix, added)) if shared else set()
+        steps = [step for step in steps if step[0] != "place" or step[2] not in theirs]
+        self._stamp((file, file) for file in added - theirs)
         log.append(self._folder, [*steps, ["watched"]])
         self.changed |= bool(steps)
         snapshots.drop_all_but(snapshot, {self.prefix / step[2] for step in steps if step[0] == "keep"})

@@ -10,6 +10,10 @@ ACTIVE = "GPUENV_ACTIVE"
 """Holds the environment's path wherever its variables are in force."""
 ACTIVE_BACKEND = "GPUENV_ACTIVE_BACKEND"
 """Tells a backend variable that activation set from one that the user set."""
+CONSTRAINTS_FILE = "constraints.txt"
+GUARD_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
+OTHER_PIP = "GPUENV_OTHER_PIP"
+"""The guard's lines do not hold for a pip that sees this. The hook hides it from the environment's own pip."""
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 MASK = "ROCR_VISIBLE_DEVICES"
 OWN_MASK = "GPUENV_ACTIVE_MASK"
@@ -41,6 +45,9 @@ class Activation:
 
     preloads: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By module, the libraries that it opens by name. Without activation, the hook loads them just before it."""
+
+    secret_constraints_in: tuple[str, ...] = ()
+    """pip's settings files, where they name constraints with credentials. The hook reads those from there."""
 
     def separator(self, name: str) -> str:
         return " " if name in self.spaced else ":"

@@ -1,6 +1,7 @@
 """A pack's description of itself, and the checksums that cover every file in it."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -58,6 +59,7 @@ def read_pack(folder: Path) -> Manifest:
     counted = [
         name for name in present if name == MANIFEST or name.endswith((".whl", ".tar.gz", ".zip", ".conda", ".tar.bz2"))
     ]
+    counted = [name for name in counted if not os.path.basename(name).startswith("._")]  # macOS's shadow files
     for name in sorted({*expected, *counted}):
         if name not in present:
             raise GpuenvError(f"{folder / name} is missing from the pack", _AGAIN)
@@ -69,6 +71,22 @@ def read_pack(folder: Path) -> Manifest:
             raise GpuenvError(
                 f"the pack has schema {data['schema']}, and this gpuenv reads {SCHEMA}", "Upgrade gpuenv."
             )
-        return decode(Manifest, data)
+        return _checked(decode(Manifest, data))
     except (ValueError, LookupError, TypeError) as error:
         raise GpuenvError(f"{folder / MANIFEST} is damaged: {error}", _AGAIN) from None
+
+
+def _checked(pack: Manifest) -> Manifest:
+    """Nothing in it may name a place outside the environment, or be more than a pin."""
+    toolchain, inside = pack.state.toolchain, f"{pack.state.activation.prefix}/"
+    for name in (*pack.bundles, *filter(None, pack.conda)):
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise ValueError(f"{name!r} is not a plain name")
+    for path in (*pack.links, *(program for bundle in pack.bundles.values() for program in bundle.programs)):
+        if os.path.isabs(path) or ".." in Path(path).parts:
+            raise ValueError(f"{path!r} leads outside the environment")
+    if toolchain and toolchain.conda_specs and not os.path.normpath(toolchain.base).startswith(inside):
+        raise ValueError(f"{toolchain.base!r} lies outside the environment")
+    if odd := [text for text in pack.requirements if not re.fullmatch(r"[\w.-]+==[\w.+!-]+", text)]:
+        raise ValueError(f"{odd[0]!r} is not a pin")
+    return pack

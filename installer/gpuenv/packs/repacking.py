@@ -49,7 +49,13 @@ def repack(dist: Distribution, prefix: Path, target: Path) -> dict[str, str]:
                 or prefix not in file.parents
             ):
                 continue
-            if file.is_symlink() and site in file.parents:
+            if not file.exists() and file.suffix != ".pyc" and not script and not _is_consumed(file):
+                raise GpuenvError(
+                    f"{dist.name} has lost {file}, so it cannot be packed whole",
+                    f"Reinstall it with `pip install --force-reinstall --no-deps {dist.name}=={dist.version}`.",
+                )
+            # A link to elsewhere, as into uv's cache, is packed as the file that it stands for.
+            if file.is_symlink() and site in file.parents and file.resolve().is_relative_to(prefix):
                 links[str(file.relative_to(site))] = os.readlink(file)
             elif file.is_file() and not (script and (file.name in generated or re.fullmatch(r"pip3\.\d+", file.name))):
                 if site in file.parents:
@@ -61,6 +67,11 @@ def repack(dist: Distribution, prefix: Path, target: Path) -> dict[str, str]:
         csv.writer(record, lineterminator="\n").writerows([*rows, (f"{dist.info.name}/RECORD", "", "")])
         wheel.writestr(zipfile.ZipInfo(f"{dist.info.name}/RECORD"), record.getvalue())
     return links
+
+
+def _is_consumed(file: Path) -> bool:
+    """An SDK's archive is deleted when it is expanded."""
+    return ".tar" in file.suffixes
 
 
 def _add(wheel: zipfile.ZipFile, name: str, file: Path, script: bool) -> tuple[str, int]:

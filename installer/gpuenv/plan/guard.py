@@ -11,14 +11,12 @@ from gpuenv.environment.distributions import Distribution, allows, follow, match
 from gpuenv.environment.facts import Environment
 from gpuenv.facts.packages import gpu_packages
 from gpuenv.frameworks import FRAMEWORK, known_as
+from gpuenv.model.activation import GUARD_VARIABLES
 from gpuenv.model.builds import Runtime
 from gpuenv.model.state import State
 from gpuenv.rules.pins import companion_range
 from gpuenv.rules.ranges import within
 from gpuenv.rules.variants import limits_for
-
-CONSTRAINTS_FILE = "constraints.txt"
-GUARD_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
 
 
 def is_guarded(state: State | None) -> bool:

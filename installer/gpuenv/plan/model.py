@@ -79,6 +79,8 @@ class Plan:
     pack: PackSource | None = None
     bundles: tuple[str, ...] = ()
     bundle_url: str | None = None
+    moved_from: str | None = None
+    """Where the venv's scripts still point."""
     workload: Workload | None = None
     lock: Lock | None = None
     """Set by resolving."""

@@ -128,6 +128,7 @@ def _plan_for(order: Order, targets: Targets, python: Interpreter, notes: Notebo
         new_python=None if situation.environment.prefix.python else python,
         runtime=toolchain.version if toolchain else stack.runtime.version,
         remembered=situation.request.remembered,
+        moved_from=situation.moved_from,
     )
 
 

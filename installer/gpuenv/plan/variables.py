@@ -14,11 +14,19 @@ from gpuenv.catalog.package_entries import Variant
 from gpuenv.facts.packages import gpu_packages
 from gpuenv.facts.situation import Situation
 from gpuenv.model import archs
-from gpuenv.model.activation import ACTIVE, ACTIVE_BACKEND, LIBRARY_PATH, Activation, DeviceMask
+from gpuenv.model.activation import (
+    ACTIVE,
+    ACTIVE_BACKEND,
+    CONSTRAINTS_FILE,
+    GUARD_VARIABLES,
+    LIBRARY_PATH,
+    OTHER_PIP,
+    Activation,
+    DeviceMask,
+)
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.problem import Repair
 from gpuenv.plan.arch_flag import ArchList, list_fault
-from gpuenv.plan.guard import CONSTRAINTS_FILE, GUARD_VARIABLES
 from gpuenv.privacy import without_login
 from gpuenv.rules.evidence import BACKEND_VARIABLE
 
@@ -78,7 +86,8 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
     if pinned.guarded:
         # Both lists split at spaces, which a URL has none of.
         url = "file://" + quote(str(prefix.own / CONSTRAINTS_FILE), errors="surrogateescape")
-        theirs = tuple(map(without_login, situation.pip_constraints))
+        theirs = tuple(url for url in situation.pip_constraints if without_login(url) == url)
+        values[OTHER_PIP] = "posix"
         prepends |= dict.fromkeys(GUARD_VARIABLES, (url,)) | {"PIP_CONSTRAINT": (url, *theirs)}
         spaced += GUARD_VARIABLES
     activation = Activation(
@@ -90,6 +99,9 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
         tuple(clears),
         mask=pinned.mask,
         drops=_drops(situation),
+        secret_constraints_in=situation.pip_files
+        if any(without_login(u) != u for u in situation.pip_constraints)
+        else (),
     )
     present = gpu_packages(situation.environment, recipes, backend.name)
     opened = {found.package.module_of(found.name): found.variant for found in present if found.variant}

@@ -101,7 +101,7 @@ def _workload(option: Option, companions: list[str], packages: Packages) -> Work
     roots = [wish for wish in dict.fromkeys(roots) if wish.name not in excludes]
     constraints = _constraints(option)
     asked = [*(f"{w.name}{bracketed(w.extras)}{w.specifier}" for w in roots if not w.location), *packages.requirements]
-    unmet = follow(map(Requirement, asked), installed, option.setting.python.version)[1]
+    unmet = follow(map(Requirement, asked), situation.environment.visible, option.setting.python.version)[1]
     changing = packages.replace or situation.request.upgrade or any(wish.location for wish in roots)
     changing = changing or not installed.keys().isdisjoint(excludes)
     met = not changing and all(normalise(need.name) in excludes for need in unmet)
@@ -175,7 +175,7 @@ def _sources(situation: Situation) -> Wanted:
 
 def _preferences(option: Option) -> dict[str, str]:
     situation = option.setting.situation
-    preferred = {name: dist.version for name, dist in situation.environment.distributions.items()}
+    preferred = {name: dist.version for name, dist in situation.environment.visible.items()}
     if situation.request.upgrade:
         moving = {*(wish.name for wish in situation.intent.wanted.wishes), *(p.distribution for p in option.picks)}
         preferred = {name: version for name, version in preferred.items() if name not in moving}

@@ -60,7 +60,7 @@ def conclude(
 
 def lock_of(plan: Plan, situation: Situation, solved: Solved) -> Lock:
     """Marks what is installed already."""
-    installed = {n: d.version for n, d in situation.environment.distributions.items() if n not in plan.packages.replace}
+    installed = {n: d.version for n, d in situation.environment.visible.items() if n not in plan.packages.replace}
     staying = {
         n
         for n, p in solved.packages.items()

@@ -101,7 +101,7 @@ class Search:
         """Note the GPU packages and the framework's family that arrive. Returns whether the plan must be made anew."""
         situation = option.setting.situation
         known, asked = situation.recipes.packages_by_name, {ask.name for ask in option.reading.asks}
-        installed, located = situation.environment.distributions, {wish.name for wish in option.reading.others}
+        installed, located = situation.environment.visible, {wish.name for wish in option.reading.others}
         arriving = {name for name in solved.packages if name in known and known[name][0] not in asked}
         arriving = {
             n for n in arriving - located if n not in installed or installed[n].version != solved.packages[n].version

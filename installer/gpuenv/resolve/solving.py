@@ -130,7 +130,7 @@ class Solver:
 
     def _stand_ins(self, plan: Plan, leaving: Container[str]) -> StandIns:
         stand_ins = self.resolver.stand_ins()
-        for name, dist in self._situation.environment.distributions.items():
+        for name, dist in self._situation.environment.visible.items():
             if name not in leaving and name not in plan.packages.replace:
                 stand_ins.add_installed(dist)
         return stand_ins

@@ -63,7 +63,10 @@ def _afterwards(plan: Plan, before: Situation, system: System) -> Inspection:
     if (plan.pins or plan.workload) and system.environ.get(ACTIVE):
         system = system.with_variables(plan.state.activation.applied_to(system.environ, host.node_order))
     situation = replace(
-        before, environ=system.environ, request=replace(before.request, intent=plan.state.intent or before.intent)
+        before,
+        environ=system.environ,
+        moved_from=None,
+        request=replace(before.request, intent=plan.state.intent or before.intent),
     )
     return inspect(with_environment(situation, read_environment(path)), system)
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.doctor.examination import examine, inspect
-from gpuenv.environment.facts import Environment, read_environment
+from gpuenv.environment.facts import Environment, read_environment, with_import_path
 from gpuenv.environment.interpreters import running_interpreter
-from gpuenv.environment.pip_config import pip_file_settings
+from gpuenv.environment.pip_config import pip_file_settings, pip_files
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.state import read_state, refuse_if_moved
+from gpuenv.environment.state import moved_from, read_state, relocated
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.situation import Situation
@@ -28,14 +28,17 @@ def gather(
     """The machine, the environment and the recipes, with the request completed from what is remembered."""
     backend_from_variables(system.environ)  # A misspelt backend is refused once, here.
     recipes, environment = load_recipes(), read_environment(path, ignore_state=ignore_state)
-    if environment.prefix.kind == "venv":  # conda's own cloning rewrites its scripts.
-        refuse_if_moved(environment.prefix, environment.state)
+    # conda's own cloning rewrites its scripts.
+    origin = moved_from(environment.prefix, environment.state) if environment.prefix.kind == "venv" else None
+    if origin and environment.state:
+        environment = replace(environment, state=relocated(environment.state, path))
     toolchain = environment.toolchain
     host = detect_host(system, recipes, path, toolchain.base if toolchain and toolchain.kind == "system" else None)
     constraints = tuple(pip_file_settings(path, system.environ).get("constraint", "").split())
     bare = Situation(
         request, host, environment, recipes, system.environ, running_interpreter(), pip_constraints=constraints
     )
+    bare = replace(bare, pip_files=tuple(map(str, pip_files(path, system.environ))), moved_from=origin)
     situation = with_environment(bare, environment)
     return situation if reset else recall(situation)
 
@@ -45,14 +48,14 @@ def with_environment(situation: Situation, environment: Environment) -> Situatio
     installed = FRAMEWORK.read(environment.prefix.site, environment.distributions)
     if installed:
         installed = replace(installed, conda_owned=environment.conda_owns(FRAMEWORK.name))
+    environment = with_import_path(environment, situation.environ)
     return replace(situation, environment=environment, installed=installed, demands=FRAMEWORK.demands(environment))
 
 
 def diagnose(path: Path, system: System) -> tuple[Inspection, list[Problem]]:
     """Works whatever condition gpuenv's own files are in."""
-    prefix = read_prefix(path)
     try:
-        refuse_if_moved(prefix, read_state(prefix))
+        read_state(read_prefix(path))
         usable_state = True
     except GpuenvError:
         usable_state = False  # A check reports why.

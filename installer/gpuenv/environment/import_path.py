@@ -1,0 +1,29 @@
+"""Where the environment's Python really looks for packages."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from gpuenv import processes
+from gpuenv.environment.distributions import Distribution, read_distributions
+from gpuenv.model.prefix import Prefix
+
+_ASK = "import sys; print('\\n' + '\\0'.join(sys.path))"
+
+
+def import_path(prefix: Prefix, environ: Mapping[str, str]) -> tuple[Path, ...]:
+    """Asked of the interpreter, which imports nothing for it. Empty if it does not answer."""
+    if not prefix.python:
+        return ()
+    outcome = processes.run([prefix.interpreter, "-B", "-c", _ASK], timeout=10, environ=environ, cwd=Path("/"))
+    entries = outcome.stdout.rstrip("\n").rpartition("\n")[2].split("\0") if outcome.ok else []
+    return tuple(dict.fromkeys(Path(os.path.realpath(entry)) for entry in entries if entry.startswith("/")))
+
+
+def outside_distributions(prefix: Prefix, path: Iterable[Path]) -> dict[str, Distribution]:
+    """Those that pip sees beyond the environment's own folder: the system's, the user's and `setup.py develop`'s."""
+    found: dict[str, Distribution] = {}
+    for folder in path:
+        if not prefix.site or folder != prefix.site.resolve():
+            found = read_distributions(folder) | found
+    return found
