@@ -49,6 +49,7 @@ class Machine:
         self.cards = 0
         self.kfd_nodes = 0
         self.nvidia = []
+        self.environ["GPUENV_DRIVER_TIMEOUT"] = "10"
         self.write("/proc/sys/kernel/osrelease", "6.18.9-generic\n")
         self._library("libnvidia-ml.so.1", "")  # Empty libraries hide a real driver from the probe.
         self._library("libcuda.so.1", "")

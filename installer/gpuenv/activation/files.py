@@ -23,7 +23,7 @@ def activation_files(activation: Activation, prefix: Prefix) -> dict[Path, str]:
             source = shell.sourcing(target)
             files[prefix.path / "etc/conda/activate.d" / name] = f"{shell.undo}\n{source}\n"
             files[prefix.path / "etc/conda/deactivate.d" / name] = f"{shell.undo}\n"
-        else:
+        elif prefix.kind == "venv":
             files |= _venv_script(prefix, target, shell)
     if prefix.site:
         files[prefix.site / HOOK_FILE] = hook_text(activation)

@@ -115,6 +115,8 @@ def hook_text(activation: Activation) -> str:
     prefix = os.fsencode(activation.prefix)
     # A copy of the environment, or a venv that inherits its packages, is another environment.
     elsewhere = f"not(os.path.exists({prefix!r}) and os.path.samefile(sys.prefix,{prefix!r}))"
+    if activation.kind == "system":
+        elsewhere = "sys.prefix!=sys.base_prefix"
     return (
         f"# Written by gpuenv. Set {OFF_SWITCH}=1 to leave the variables alone.\n"
         f"import os,sys; os.environ.get({OFF_SWITCH!r}) or "

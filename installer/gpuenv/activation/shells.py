@@ -67,7 +67,7 @@ def fill(template: str, **values: str) -> str:
 
 def activation_script(activation: Activation, shell: Shell) -> str:
     quote = shell.quote
-    lines = [shell.opening[activation.kind]]
+    lines = [shell.opening.get(activation.kind, shell.opening["venv"])]
     lines += [f"_gpuenv_set {name} {quote(value)}" for name, value in activation.values.items()]
     for name, entries in activation.prepends.items():
         gap = activation.separator(name)

@@ -23,7 +23,7 @@ def write_launchers(changes: Transaction, prefix: Prefix, state: State, recipes:
     """One in the environment's bin for each program of each bundle."""
     for name, bundle in read_bundles(prefix).items():
         files = bundle_folder(prefix, name) / "files"
-        libraries = _library_folders(prefix, state, files, recipes)
+        libraries = library_folders_of(prefix, state, files, recipes)
         for program in bundle.programs:
             path = prefix.path / "bin" / Path(program).name
             if os.path.lexists(path) and not is_wrapper(path):
@@ -34,7 +34,7 @@ def write_launchers(changes: Transaction, prefix: Prefix, state: State, recipes:
             changes.write(path, _launcher(files / program, libraries), 0o777)
 
 
-def _library_folders(prefix: Prefix, state: State, files: Path, recipes: Recipes) -> list[Path]:
+def library_folders_of(prefix: Prefix, state: State, files: Path, recipes: Recipes) -> list[Path]:
     folders = sorted({library.parent for library in files.rglob("lib*.so*")})
     if state.toolchain and "lib" in state.toolchain.paths:
         folders.append(Path(state.toolchain.paths["lib"]))

@@ -9,19 +9,22 @@ import platformdirs
 
 from gpuenv import processes
 from gpuenv.apply.archives import unpack
-from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
+from gpuenv.apply.bundle_launchers import library_folders_of, record_bundle, write_launchers
 from gpuenv.apply.downloads import Downloader
 from gpuenv.apply.releases import Release, read_release
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.bundles import InstalledBundle, bundle_folder, read_bundles
+from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.journal.transaction import Transaction
+from gpuenv.model.activation import LIBRARY_PATH
 from gpuenv.model.state import State
 from gpuenv.plan.bundles import choose_artifact
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
+from gpuenv.toolchain.loader import trace
 from gpuenv.toolchain.tree import is_wrapper
 
 _LIMIT_MB = 8192
@@ -75,12 +78,32 @@ def _programs(files: Path, expected: Sequence[str], asset: str) -> tuple[str, tu
     return first.name, tuple(str(program.relative_to(files)) for program in beside)
 
 
+def _confirm_backend(launcher: Path, state: State, recipes: Recipes, environ: Mapping[str, str]) -> None:
+    """The programs skip a GPU backend that does not load, and start all the same."""
+
+    prefix = read_prefix(launcher.parent.parent)
+    drivers = {entry.driver for entry in recipes.libraries.values()}
+    for name in read_bundles(prefix):
+        files = bundle_folder(prefix, name) / "files"
+        folders = [
+            *map(str, library_folders_of(prefix, state, files, recipes)),
+            *environ.get(LIBRARY_PATH, "").split(":"),
+        ]
+        if missing := sorted(trace(files.rglob("libggml-*.so"), filter(None, folders)).not_found - drivers):
+            raise GpuenvError(
+                f"{name} would run on the CPU: its GPU backend needs {', '.join(missing)}",
+                "Nothing was installed. The GPU's math libraries come with "
+                f"{FRAMEWORK.name}; install without --no-torch.",
+            )
+
+
 def _confirm_start(
     launcher: Path, state: State, recipes: Recipes, environ: Mapping[str, str], progress: Progress
 ) -> None:
     outcome = processes.run([launcher, "--version"], timeout=_START_DEADLINE_S, environ=environ)
     missing = re.search(r"(\S+): cannot open shared object", outcome.stderr)
     if outcome.ok:
+        _confirm_backend(launcher, state, recipes, environ)
         progress.step(f"{launcher.name} starts")
         return
     if missing and not state.detected and any(missing[1] == entry.driver for entry in recipes.libraries.values()):

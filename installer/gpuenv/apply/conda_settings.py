@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
-from gpuenv.errors import Refusal
-from gpuenv.textfiles import read_user_text
+from gpuenv.environment.conda_files import read_conda_files
 
 CHANNEL = "conda-forge"
 
@@ -21,7 +18,7 @@ class CondaSettings:
 
 
 def conda_settings(prefix: Path, environ: Mapping[str, str]) -> CondaSettings:
-    settings = _read_files(prefix, environ)
+    settings = read_conda_files(prefix, environ)
     for tool in ("CONDA", "MAMBA"):
         if alias := environ.get(f"{tool}_CHANNEL_ALIAS"):
             settings["channel_alias"] = alias
@@ -54,42 +51,3 @@ def _channel(settings: Mapping[str, Any]) -> str:
     if alias := settings.get("channel_alias"):
         return f"{str(alias).rstrip('/')}/{CHANNEL}"
     return CHANNEL
-
-
-def _read_files(prefix: Path, environ: Mapping[str, str]) -> dict[str, Any]:
-    import yaml
-
-    home = Path(environ.get("HOME") or os.path.expanduser("~"))
-    roots = [
-        environ.get("CONDA_ROOT"),
-        environ.get("MAMBA_ROOT_PREFIX"),
-        environ.get("CONDA_EXE", "").removesuffix("/bin/conda"),
-    ]
-
-    folders = [
-        Path("/etc/conda"),
-        Path("/var/lib/conda"),
-        *map(Path, filter(None, roots)),
-        platformdirs.user_config_path("conda"),
-        home / ".conda",
-    ]
-    files = [
-        file
-        for folder in (*folders, home, prefix)
-        for file in (
-            folder / ".condarc",
-            folder / "condarc",
-            *sorted(folder.glob("condarc.d/*.y*ml")),
-            folder / ".mambarc",
-        )
-    ]
-    files += [Path(environ[name]) for name in ("CONDARC", "MAMBARC") if environ.get(name)]
-    settings: dict[str, Any] = {}
-    for path in filter(os.path.isfile, files):
-        try:
-            data = yaml.safe_load(read_user_text(path, limit_mb=1))
-        except yaml.YAMLError:
-            raise Refusal(f"conda's settings in {path} are not valid YAML", "Correct that file.") from None
-        for key, value in data.items() if isinstance(data, dict) else ():
-            settings[key] = {**_table(settings, key), **value} if isinstance(value, dict) else value
-    return settings

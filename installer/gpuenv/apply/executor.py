@@ -56,9 +56,12 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
     builds_late = has_sources(plan) and _changes_the_stack(plan, recipes)
     wheels = _stage(changes, plan, recipes, activated if plan.workload else system.environ, progress, builds_late)
     private = stage_private_prefixes(plan, conda, recipes)
-    if plan.packages.conda:
-        conda.change_environment(install=plan.packages.conda)
     warnings = swap_wheels(changes, prefix, wheels, conda, progress) if wheels else []
+    if plan.packages.conda:
+        # conda would take its record's word that a package is there.
+        if stale := [name for name in plan.packages.replace if name in read_conda_packages(prefix.path)]:
+            conda.change_environment(remove=stale)
+        conda.change_environment(install=plan.packages.conda)
     incoming = dict(wheels.incoming) if wheels else {}
     if plan.pack:
         _unpack_the_rest(changes, plan.pack, prefix, conda)

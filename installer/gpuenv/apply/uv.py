@@ -9,6 +9,7 @@ import platformdirs
 
 from gpuenv import processes
 from gpuenv.apply.index_settings import users_options, users_variables, uv_variables
+from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import disk_full
 from gpuenv.model.wishes import Wanted
@@ -112,7 +113,7 @@ class Uv:
                     "pip",
                     "install",
                     "--python",
-                    self._prefix / "bin/python",
+                    read_prefix(self._prefix).interpreter,
                     "--prefix",
                     stage,
                     "--requirements",

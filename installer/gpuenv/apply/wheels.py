@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from gpuenv.apply.disk import check_space
 from gpuenv.apply.uv import Uv
 from gpuenv.environment.distributions import Distribution, allows, follow, matches, normalise, read_distributions
-from gpuenv.environment.prefix import read_prefix
+from gpuenv.environment.prefix import read_prefix, site_for
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.journal import snapshots
 from gpuenv.journal.transaction import Transaction
@@ -43,7 +43,8 @@ class Stage:
     ) -> None:
         assert prefix.site and prefix.python
         self.folder, self.constraints = changes.scratch(), changes.scratch()
-        self.site, self._python = self.folder / prefix.site.relative_to(prefix.path), prefix.python
+        self.site, self._python = site_for(self.folder, prefix.python), prefix.python
+        self._final_site = self.folder / prefix.site.relative_to(prefix.path)
         self._installed = read_distributions(prefix.site)
         self.site.mkdir(parents=True)
         # uv refuses to work beside a version that it cannot read.
@@ -74,6 +75,8 @@ class Stage:
             for requirement in dist.requirements(self._python)
             if _met(requirement, installed) and not _met(requirement, after) and requirement.name != FRAMEWORK.name
         ]
+        if self._final_site != self.site:  # Debian calls it dist-packages.
+            os.renames(self.site, self._final_site)
         return Staged(self.folder, incoming, outgoing, unmet, installed)
 
 

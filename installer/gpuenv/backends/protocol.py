@@ -17,6 +17,7 @@ from gpuenv.model.host import Gpu, Host, Toolkit
 from gpuenv.model.needs import Driver, Misfit, Needs
 from gpuenv.model.notes import Notebook
 from gpuenv.model.prefix import Prefix
+from gpuenv.model.problem import Problem
 from gpuenv.model.state import State
 from gpuenv.model.toolchain import Provision, Toolchain
 from gpuenv.model.vendors import BackendName
@@ -66,12 +67,15 @@ class Backend(Protocol):
     kernel_prelude: str = ""
     """What its compiler needs in front of a kernel's source."""
     has_devel: bool = False
+    compiler_trips_on_spaces: bool = False
     conda_pin: str = ""
     """The conda package that holds an environment to one release of the runtime."""
     checks: tuple[Check, ...] = ()
     """For environments of this backend."""
     checks_anywhere: tuple[Check, ...] = ()
-    """For every environment: the vendor's driver, and the packages that pass for its own."""
+    """For every environment: the vendor's driver."""
+    package_checks: tuple[Check, ...] = ()
+    """For every environment and every audit: the packages that pass for the vendor's own."""
 
     # Targets
 
@@ -113,6 +117,10 @@ class Backend(Protocol):
         """What is wrong with the machine's driver, and its cure."""
         return None
 
+    def was_given_no_gpu(self, host: Host) -> bool:
+        """Whether this is a container that sees the host's cards, and was not given any."""
+        return False
+
     def driver_advice(self, inspection: Inspection) -> str:
         """How to get the kernel driver bound to a card."""
         return ""
@@ -123,6 +131,10 @@ class Backend(Protocol):
             notes.warnings.append(fault)
         if problem := wsl_problem(host.wsl):
             notes.warnings.append(problem.with_remedy())
+
+    def faults_in_log(self, log: str, inspection: Inspection) -> Iterable[Problem]:
+        """What is no fault until this log shows that it hurts."""
+        return ()
 
     def spoofed_host(self, gpus: tuple[Gpu, ...], driver: str | None, recipes: Recipes) -> Host:
         """A healthy machine with these GPUs."""

@@ -86,6 +86,7 @@ class WslSupport(Entry):
     first_release: str
     variable_below: str
     bridge_in_wheel_from: str
+    bridge_from: str = "7.1"
     windows_driver: str
     windows_driver_name: str
     targets: tuple[str, ...]
@@ -149,6 +150,8 @@ class RootCommands(Entry):
     nvidia_driver: str
     compiler: str
     remove_driver: str
+    python_headers: str = ""
+    intel_driver: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

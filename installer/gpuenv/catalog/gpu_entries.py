@@ -22,6 +22,7 @@ class GpuArch(NamedTuple):
     advice: str = ""
     first_driver: str = ""
     first_kernel: str = ""
+    first_runtime: str = ""
     suffixes: str = ""
     own_code: bool = False
     shares_code_from: str = ""

@@ -53,6 +53,7 @@ class Variant:
     from_index: tuple[str, ...] = ()
     carries_framework: bool = False
     compiled: bool = False
+    headers: tuple[str, ...] = ()
     build_requires: tuple[str, ...] = ()
     build_targets: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
@@ -80,6 +81,13 @@ class Package(Entry):
     framework_from: dict[str, str] = field(default_factory=dict)
     cpu_extras: tuple[str, ...] = ()
     optional_kernels: bool = False
+    falls_back: bool = False
+    finds_wheels: bool = True
+    signs: tuple[str, ...] = ()
+    library_per_runtime: str = ""
+    nearest_from: str = ""
+    runtime_variables: tuple[str, ...] = ()
+    messages: tuple[str, ...] = ()
     substitute: str = ""
     loads: str = ""
     computes: str = ""
@@ -95,3 +103,12 @@ class Limit(Entry):
     constraints: tuple[str, ...]
     runtime: str = ""
     below: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clash(Entry):
+    package: str
+    keep: str
+    reason: str
+    versions: str = ""
+    symbol: str = ""

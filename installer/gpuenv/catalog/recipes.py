@@ -4,7 +4,7 @@ from functools import cached_property
 
 from gpuenv.catalog import entries
 from gpuenv.catalog.gpu_entries import GpuTables
-from gpuenv.catalog.package_entries import Limit, Package
+from gpuenv.catalog.package_entries import Clash, Limit, Package
 from gpuenv.catalog.sections import Section
 
 
@@ -30,6 +30,7 @@ class Recipes(GpuTables):
     package_set = Section(entries.PackageSet)
     package = Section(Package)
     limit = Section(Limit)
+    clash = Section(Clash)
     collision = Section(entries.PackageSet)
 
     @cached_property

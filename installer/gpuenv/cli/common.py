@@ -9,15 +9,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gpuenv.environment.prefix import chosen_path
+from gpuenv.cli.choosing import chosen
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.privacy import without_credentials
 from gpuenv.records import SCHEMA
 
 
-def add_env(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--env", metavar="DIR", help="the environment (default: the active one, else ./.venv)")
+def add_env(parser: argparse.ArgumentParser, or_python: bool = False) -> None:
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument("--env", metavar="DIR", help="the environment (default: the active one, else ./.venv)")
+    place.add_argument("-n", "--name", metavar="NAME", help="a conda environment, by its name")
+    if or_python:
+        place.add_argument(
+            "--python", dest="interpreter", metavar="PATH", help="a system's or an application's own Python"
+        )
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +66,7 @@ def add_no_launch(parser: argparse.ArgumentParser) -> None:
 
 def path_to_read(options: argparse.Namespace) -> Path:
     """The environment's path, for a command that never writes to it."""
-    path = chosen_path(options.env, os.environ)
+    path = chosen(options)
     if os.path.isdir(path / OWN_FOLDER / "pending"):
         from gpuenv.journal.history import refuse_if_half_applied
 
@@ -74,7 +80,26 @@ def path_to_change(options: argparse.Namespace) -> Path:
         return path_to_read(options)
     from gpuenv.journal.history import recover
 
-    path = chosen_path(options.env, os.environ)
+    path = chosen(options)
     if command := recover(path):
         warn(f"an interrupted `gpuenv {command}` was found and reversed")
     return path
+
+
+def add_index(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--index-url", metavar="URL", help="replace the vendors' package indexes")
+    source.add_argument("--pypi-only", action="store_true", help="take wheels from PyPI and from no vendor's index")
+
+
+def on_a_terminal() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+def confirmed(question: str) -> bool:
+    """No is the answer where nobody can be asked."""
+    if not on_a_terminal():
+        warn("there is no terminal to ask on; pass --yes to go ahead")
+        return False
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

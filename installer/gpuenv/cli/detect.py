@@ -3,8 +3,8 @@ import os
 from collections.abc import Iterator
 
 from gpuenv.catalog.loader import load_gpu_tables
+from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import add_env, add_json, print_json
-from gpuenv.environment.prefix import chosen_path
 from gpuenv.host.detect import detect_host
 from gpuenv.host.profile import profile_of
 from gpuenv.host.system import System
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    host = detect_host(System(), load_gpu_tables(), chosen_path(options.env, os.environ))
+    host = detect_host(System(), load_gpu_tables(), chosen(options))
     if options.json:
         print_json(profile_of(host, os.environ))
     else:

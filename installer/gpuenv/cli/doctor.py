@@ -4,57 +4,104 @@ import re
 import sys
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
+from gpuenv.cli.choosing import aimed, chosen, flags_naming_it, not_an_environment
 from gpuenv.cli.common import add_env, add_json, print_json
 from gpuenv.doctor import logs
-from gpuenv.environment.prefix import chosen_path, read_prefix
-from gpuenv.errors import Refusal
+from gpuenv.doctor.examination import examined
+from gpuenv.doctor.logs import Explanation
+from gpuenv.environment.prefix import read_prefix
+from gpuenv.facts.inspection import Inspection
 from gpuenv.host.system import System
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.model.problem import Problem, has_errors
 from gpuenv.privacy import without_credentials, without_user
 from gpuenv.textfiles import read_user_text
-from gpuenv.wording import counted
+from gpuenv.wording import counted, some_of
 from gpuenv.workflows.gathering import diagnose
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_env(parser)
+    add_env(parser, or_python=True)
     parser.add_argument("--error", metavar="FILE", help="a log to explain; - reads standard input")
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    path = chosen_path(options.env, os.environ)
-    prefix = read_prefix(path)
-    if options.env and not prefix.kind and not (path / OWN_FOLDER / "pending").is_dir():
-        raise Refusal(f"{path} is not an environment", "Name a venv or a conda environment with --env.")
+    path, flags = _subject(options)
     log = None
     if options.error is not None:
         log = read_user_text(Path("/dev/stdin" if options.error == "-" else options.error), logs.LIMIT_MB)
     inspection, findings = diagnose(path, System())
+    findings = aimed_findings([*findings, *logs.seen_only_in_a_log(log or "", inspection, findings)], flags)
     explanation = None if log is None else logs.explain(log, findings, inspection.recipes)
-    explaining = explanation.findings if explanation else ()
-    findings.sort(key=lambda finding: finding not in explaining)
+    if explanation:
+        findings.sort(key=lambda finding: finding not in explanation.findings)
     if options.json:
-        listed = [finding_json(f) | ({"explains_error": f in explaining} if explanation else {}) for f in findings]
-        about_log = (
-            {"error_log": {"messages": explanation.messages, "explained": bool(explaining), "note": explanation.note}}
-            if explanation
-            else {}
-        )
-        build = inspection.installed.version if inspection.installed else None
-        facts = {"backend": inspection.backend, "archs": inspection.targets, "torch": build, "python": prefix.python}
-        print_json({"ok": not has_errors(findings), **facts, "findings": listed, **about_log})
+        print_json(doctor_json(inspection, findings, explanation))
     else:
         if explanation:
             print(explanation.note)
         print_findings(findings, sys.stdout)
-        where = path if prefix.kind else f"this machine (there is no environment at {path})"
-        print(f"{tally(findings)} in {where}.")
+        print(_last_line(inspection, findings))
     return int(has_errors(findings))
+
+
+def _subject(options: argparse.Namespace) -> tuple[Path, list[str]]:
+    """With nothing else at hand, an active conda base. `fix` changes that only when it is named."""
+    path, flags = chosen(options), flags_naming_it(options)
+    if read_prefix(path).kind or (path / OWN_FOLDER / "pending").is_dir():
+        return path, flags
+    if flags:
+        raise not_an_environment(path, options)
+    base = os.environ.get("CONDA_PREFIX")
+    return (Path(base).resolve(), ["--env", base]) if base else (path, [])
+
+
+def aimed_findings(findings: Sequence[Problem], flags: Sequence[str]) -> list[Problem]:
+    """Their remedies name the environment as the user did."""
+    return [replace(finding, remedy=aimed(finding.remedy, flags)) for finding in findings]
+
+
+def doctor_json(
+    inspection: Inspection, findings: Sequence[Problem], explanation: Explanation | None
+) -> dict[str, object]:
+    checked, unjudged = examined(inspection)
+    listed = [finding_json(finding) for finding in findings]
+    content: dict[str, object] = {
+        "ok": not has_errors(findings),
+        "backend": inspection.backend,
+        "archs": inspection.targets,
+        "torch": inspection.installed.version if inspection.installed else None,
+        "python": inspection.prefix.python,
+        "interpreter": private(str(inspection.prefix.interpreter)) if inspection.prefix.python else None,
+        "examined": checked,
+        "not_judged": unjudged,
+        "findings": listed,
+    }
+    if explanation:
+        for entry, finding in zip(listed, findings, strict=True):
+            entry["explains_error"] = finding in explanation.findings
+        content["error_log"] = {
+            "messages": explanation.messages,
+            "explained": bool(explanation.findings),
+            "note": explanation.note,
+        }
+    return content
+
+
+def _last_line(inspection: Inspection, findings: Sequence[Problem]) -> str:
+    prefix, (checked, unjudged) = inspection.prefix, examined(inspection)
+    if not prefix.python:
+        return f"{tally(findings)} in this machine (there is no environment at {prefix.path})."
+    line = (
+        f"{tally(findings)} in {prefix.path}. Examined {prefix.interpreter}: "
+        f"{some_of(checked, most=9) or 'no GPU package'}."
+    )
+    return f"{line} Not judged: {'; '.join(unjudged)}." if unjudged else line
 
 
 def tally(findings: Sequence[Problem]) -> str:
@@ -62,7 +109,7 @@ def tally(findings: Sequence[Problem]) -> str:
     return " and ".join(counted(n, severity) for severity, n in counts.items() if n) or "No errors or warnings"
 
 
-def _private(text: str) -> str:
+def private(text: str) -> str:
     """Fit to paste in a bug report."""
     text = without_user(without_credentials(text), os.environ)
     for name in filter(None, (os.uname().nodename, os.uname().nodename.partition(".")[0])):
@@ -74,9 +121,9 @@ def finding_json(finding: Problem) -> dict[str, object]:
     return {
         "id": finding.id,
         "severity": finding.severity,
-        "summary": _private(finding.summary),
-        "evidence": list(map(_private, finding.evidence)),
-        "remedy": _private(finding.remedy),
+        "summary": private(finding.summary),
+        "evidence": list(map(private, finding.evidence)),
+        "remedy": private(finding.remedy),
         "fixable": finding.repair is not None,
     }
 

@@ -3,22 +3,25 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpuenv.cli.choosing import aimed, flags_naming_it, not_an_environment
 from gpuenv.cli.common import (
     add_dry_run,
     add_env,
+    add_index,
     add_json,
     add_no_launch,
+    confirmed,
     folder_url,
     path_to_change,
     print_json,
     warn,
 )
-from gpuenv.cli.doctor import finding_json, print_findings, tally
+from gpuenv.cli.doctor import aimed_findings, finding_json, print_findings, tally
 from gpuenv.cli.plans import activation_command, plan_json, print_plan
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.verify import print_stages, stages_json
 from gpuenv.environment.prefix import check_installable, read_prefix
-from gpuenv.errors import Refusal
+from gpuenv.environment.system_pythons import refuse_if_externally_managed
 from gpuenv.facts.situation import Situation
 from gpuenv.host.system import System
 from gpuenv.model.intent import Intent
@@ -32,9 +35,9 @@ from gpuenv.workflows.planning import plan_fix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_env(parser)
+    add_env(parser, or_python=True)
     parser.add_argument("--yes", "-y", action="store_true", help="apply the plan without asking")
-    parser.add_argument("--index-url", metavar="URL", help="replace the vendor's package index")
+    add_index(parser)
     add_no_launch(parser)
     add_dry_run(parser)
     add_json(parser)
@@ -53,17 +56,22 @@ class _Outcome(NamedTuple):
 def run(options: argparse.Namespace) -> int:
     path, system, stream = path_to_change(options), System(), sys.stderr if options.json else sys.stdout
     if not read_prefix(path).kind:
-        raise Refusal(f"{path} is not an environment", "Name one with --env, or make one with `gpuenv install`.")
+        raise not_an_environment(path, options)
     check_installable(read_prefix(path))
-    situation = gather(path, Request(Intent(index_url=folder_url("--index-url", options.index_url))), system)
-    problems, plan = plan_fix(situation, system)
+    intent = Intent(index_url=folder_url("--index-url", options.index_url), pypi_only=options.pypi_only)
+    situation, flags = gather(path, Request(intent), system), flags_naming_it(options)
+    problems, plan = plan_fix(situation, system, "offline" if options.dry_run else "resolved")
+    problems = aimed_findings(problems, flags)
     print_findings(problems, stream)
     if plan:
         print_plan(plan, stream, in_full=True)
         warn(*plan.notes.warnings)
     outcome = _Outcome(problems)
-    if plan and not options.dry_run and (options.yes or _confirmed()):
+    if plan and not options.dry_run:
+        refuse_if_externally_managed(plan.prefix, system.environ)
+    if plan and not options.dry_run and (options.yes or confirmed("Apply this plan?")):
         outcome = _repair(plan, situation, system, "never" if options.no_launch else "auto")
+        outcome = outcome._replace(remaining=aimed_findings(outcome.remaining, flags))
         print(file=stream)
         print_findings(outcome.remaining, stream)
     if options.json:
@@ -74,16 +82,8 @@ def run(options: argparse.Namespace) -> int:
         result = {"changed": outcome.changed, **stages_json(outcome.stages), "ok": outcome.ok}
         print_json({**(plan_json(plan) if plan else {}), **listed, **result})
     else:
-        _summarise(problems, plan, outcome)
+        _summarise(problems, plan, outcome, flags)
     return 0 if outcome.ok or options.dry_run else 1
-
-
-def _confirmed() -> bool:
-    if not sys.stdin or not sys.stdin.isatty():
-        warn("there is no terminal to ask on; pass --yes to apply this plan")
-        return False
-    print("Apply this plan? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _repair(plan: Plan, situation: Situation, system: System, mode: LaunchMode) -> _Outcome:
@@ -94,7 +94,7 @@ def _repair(plan: Plan, situation: Situation, system: System, mode: LaunchMode) 
     return _Outcome(remaining_problems(change), change.changed, stages)
 
 
-def _summarise(problems: Sequence[Problem], plan: Plan | None, outcome: _Outcome) -> None:
+def _summarise(problems: Sequence[Problem], plan: Plan | None, outcome: _Outcome, flags: Sequence[str]) -> None:
     print_stages(outcome.stages)
     if not problems:
         print(f"Nothing to fix. {tally(problems)}.")
@@ -104,4 +104,4 @@ def _summarise(problems: Sequence[Problem], plan: Plan | None, outcome: _Outcome
     if plan and plan.pins and outcome.stages:
         print(f"This holds for a shell that is activated afresh: {activation_command(plan)}")
     if outcome.changed:
-        print("`gpuenv undo` reverses the change.")
+        print(aimed("`gpuenv undo` reverses the change.", flags))

@@ -6,6 +6,7 @@ from pathlib import Path
 from gpuenv.cli.common import (
     add_dry_run,
     add_env,
+    add_index,
     add_json,
     add_no_launch,
     folder_url,
@@ -65,9 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--devel", action="store_true", help="add ROCm's devel SDK, which typical torch extensions need"
     )
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("--index-url", metavar="URL", help="replace the vendors' package indexes")
-    source.add_argument("--pypi-only", action="store_true", help="take wheels from PyPI and from no vendor's index")
+    add_index(parser)
     parser.add_argument(
         "--upgrade", "-U", action="store_true", help="move the packages to their newest releases that fit"
     )

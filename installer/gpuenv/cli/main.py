@@ -1,5 +1,6 @@
 """The `gpuenv` command: choose a subcommand, and turn every failure into a message and an exit status."""
 
+import argparse
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from gpuenv.cli.choosing import aimed, flags_naming_it
 from gpuenv.cli.parser import build_parser
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import report
@@ -37,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """The entry point. Returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     _prepare_process()
+    options = argparse.Namespace()
     try:
         parser = build_parser(arguments[:1])
         if not arguments:
@@ -47,7 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _print_remarks()
         return status
     except GpuenvError as error:
-        return _fail(arguments, error, error.exit_code)
+        return _fail(
+            arguments, GpuenvError(error.message, aimed(error.hint, flags_naming_it(options))), error.exit_code
+        )
     except KeyboardInterrupt:
         return _fail(
             arguments, GpuenvError("interrupted", "" if report.STANDING else "Any unfinished change was reversed."), 130

@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import replace
 
+from gpuenv.cli.choosing import flags_naming_it
 from gpuenv.model.request import Request
 from gpuenv.workflows.planning import Depth
 
@@ -42,7 +43,7 @@ def package_request(options: argparse.Namespace, request: Request) -> Request:
         for value in values
         for word in (flag, value)
     ]
-    typed = (*options.names, *files, *(("--env", options.env) if options.env else ()))
+    typed = (*options.names, *files, *flags_naming_it(options))
     return replace(request, typed=typed, build=options.build, force=options.force)
 
 

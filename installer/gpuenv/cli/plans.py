@@ -82,7 +82,7 @@ def _download_line(lock: Lock) -> str:
 def print_plan(plan: Plan, stream: TextIO, in_full: bool) -> None:
     """The choices; `in_full`, also what they lead to. Warnings go to standard error."""
     prefix = plan.prefix
-    kind = "conda environment" if prefix.kind == "conda" else "venv"
+    kind = {"conda": "conda environment", "system": "Python in"}.get(prefix.kind or "", "venv")
     lines = [
         f"Plan for the {'' if read_prefix(prefix.path).kind else 'new '}{kind} {prefix.path} (Python {prefix.python})"
     ]
@@ -135,6 +135,8 @@ def show_dry_run(plan: Plan, as_json: bool) -> int:
 def activation_command(plan: Plan) -> str:
     """For the user's shell."""
     path = plan.prefix.path
+    if plan.prefix.kind == "system":
+        return f"source {shlex.quote(str(plan.prefix.own / 'activate.sh'))}"
     if plan.prefix.kind == "conda":
         return f"conda activate {shlex.quote(str(path))}"
     script = path / "bin" / ("activate.fish" if os.environ.get("SHELL", "").endswith("fish") else "activate")

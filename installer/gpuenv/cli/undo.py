@@ -2,21 +2,21 @@ import argparse
 import os
 
 from gpuenv.apply.settings import keep_this_shell_working
+from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import add_env
-from gpuenv.environment.prefix import chosen_path
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.history import undo_last
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_env(parser)
+    add_env(parser, or_python=True)
     parser.add_argument(
         "--force", action="store_true", help="go on where you have worked since; your files move to a rescue folder"
     )
 
 
 def run(options: argparse.Namespace) -> int:
-    path = chosen_path(options.env, os.environ)
+    path = chosen(options)
     command = undo_last(path, options.force)
     keep_this_shell_working(path, os.environ)
     if command is None:

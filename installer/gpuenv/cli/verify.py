@@ -3,7 +3,9 @@ import dataclasses
 import sys
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
+from gpuenv.cli.choosing import aimed, flags_naming_it
 from gpuenv.cli.common import add_env, add_json, path_to_read, print_json
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.doctor.examination import inspect
@@ -17,7 +19,7 @@ from gpuenv.workflows.gathering import gather
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_env(parser)
+    add_env(parser, or_python=True)
     launch = parser.add_mutually_exclusive_group()
     launch.add_argument("--no-launch", action="store_true", help="skip what needs a GPU")
     launch.add_argument("--require-gpu", action="store_true", help="fail if there is no GPU to launch on")
@@ -31,6 +33,7 @@ def run(options: argparse.Namespace) -> int:
     inspection = inspect(gather(path, Request(), system), system)
     with showing_progress() as progress:
         stages = verify(inspection, state, "never" if options.no_launch else mode, progress)
+    stages = [replace(stage, detail=aimed(stage.detail, flags_naming_it(options))) for stage in stages]
     if options.json:
         print_json(stages_json(stages))
     else:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpuenv.backends import GPU_BACKENDS, backend_named
 from gpuenv.backends.coverage import missing_code
+from gpuenv.doctor.base_stack import clashes
 from gpuenv.doctor.packages import extension_targets, overlaps
 from gpuenv.environment.distributions import location_of
 from gpuenv.facts.extensions import Extension, wheel_library_folders
@@ -26,7 +27,13 @@ def audit(inspection: Inspection, state: State, incoming: Collection[str], wante
     """Only the incoming packages are judged. What was wrong before is doctor's business."""
     if not incoming:
         return Verdict((), ())
-    checks = (*FRAMEWORK.checks, overlaps, extension_targets, *(c for b in GPU_BACKENDS for c in b.checks_anywhere))
+    checks = (
+        *FRAMEWORK.checks,
+        overlaps,
+        extension_targets,
+        clashes,
+        *(c for b in GPU_BACKENDS for c in b.package_checks),
+    )
     problems = [
         found
         for check in checks

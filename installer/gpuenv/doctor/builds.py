@@ -31,7 +31,7 @@ def build(inspection: Inspection) -> Iterator[Problem]:
     if not installed or inspection.backend is None or inspection.backend == CPU:
         return
     backend = backend_named(inspection.backend)
-    if unserved := _unserved(inspection, backend):
+    if unserved := unserved_targets(inspection, backend):
         if installed.backend != backend.name or _gaps(inspection, backend).reasons:
             yield _unsupported(inspection, installed, unserved)
     elif installed.backend != backend.name:
@@ -50,7 +50,8 @@ def _gaps(inspection: Inspection, backend: Backend) -> Gaps:
     return code_gaps(inspection, backend, inspection.targets, inspection.variables)
 
 
-def _unserved(inspection: Inspection, backend: Backend) -> list[str]:
+def unserved_targets(inspection: Inspection, backend: Backend) -> list[str]:
+    """The GPUs that no known build has code for."""
     recipes = inspection.recipes
     builds = FRAMEWORK.builds(backend.name, inspection.host.machine, recipes)
     return [

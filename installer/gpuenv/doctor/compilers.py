@@ -1,5 +1,6 @@
 """The GPU compiler that a build would run. Having none is no fault."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -21,7 +22,8 @@ def toolkit_variable(inspection: Inspection) -> Iterator[Problem]:
         inspection, "toolkit-variable-wrong", f"{home.variable} points to no usable toolkit", lacking
     )
     there_is_one = any(kit.compiler and kit.backend == inspection.backend for kit in inspection.host.toolkits)
-    if inspection.consumers or inspection.toolchain or there_is_one:
+    malformed = bool(re.search(r"/bin(/|$)|/lib(64)?$|:", home.path))
+    if inspection.consumers or inspection.toolchain or there_is_one or (malformed and inspection.installed):
         yield problem
         return
     # Runtime-only images set these too, and that is no fault until something wants to compile.

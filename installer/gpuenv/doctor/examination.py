@@ -1,9 +1,23 @@
 """Run every check, and put the findings in order."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuenv.backends import GPU_BACKENDS, backend_named
-from gpuenv.doctor import builds, compilers, libraries, machine, own_files, packages, variables
+from gpuenv.doctor import (
+    base_stack,
+    builds,
+    compilers,
+    imports,
+    jit,
+    libraries,
+    machine,
+    needed,
+    own_files,
+    packages,
+    variables,
+    workloads,
+)
 from gpuenv.errors import Refusal
 from gpuenv.facts.inspection import Check, Inspection
 from gpuenv.facts.situation import Situation
@@ -11,18 +25,23 @@ from gpuenv.frameworks import FRAMEWORK, known_as
 from gpuenv.host.system import System
 from gpuenv.model.problem import IDS, Problem, Repair
 from gpuenv.model.vendors import CPU
-from gpuenv.plan.repairs import make_repair_plan
+from gpuenv.plan.fixes import make_repair_plan
 
 CHECKS: list[Check] = [
     *own_files.CHECKS,
     *machine.CHECKS,
+    *imports.CHECKS,
     *builds.CHECKS,
     *FRAMEWORK.checks,
+    *workloads.CHECKS,
+    *needed.CHECKS,
+    *base_stack.CHECKS,
+    *jit.CHECKS,
     *packages.CHECKS,
     *libraries.CHECKS,
     *variables.CHECKS,
     *compilers.CHECKS,
-    *(check for backend in GPU_BACKENDS for check in backend.checks_anywhere),
+    *(check for backend in GPU_BACKENDS for check in (*backend.checks_anywhere, *backend.package_checks)),
 ]
 
 
@@ -44,23 +63,57 @@ def examine(inspection: Inspection) -> list[Problem]:
             found.append(
                 Problem("check-failed", "warning", summary, evidence, "Report it, with `gpuenv doctor --json`.")
             )
-    return sorted(found, key=lambda problem: (problem.severity == "info", IDS.index(problem.id)))
+    return in_order(found)
+
+
+def in_order(problems: Iterable[Problem]) -> list[Problem]:
+    """Causes before their symptoms. Where two checks say the same of one package, the first stands."""
+    distinct: dict[object, Problem] = {}
+    for problem in problems:
+        distinct.setdefault((problem.id, problem.subjects) if problem.id == "companion-mismatch" else problem, problem)
+    return sorted(distinct.values(), key=lambda problem: (problem.severity == "info", IDS.index(problem.id)))
 
 
 def _with_honest_remedy(problem: Problem, inspection: Inspection) -> Problem:
     """A problem counts as fixable only if there is a plan for it."""
+    if problem.repair and problem.severity == "info":  # `fix` leaves these alone.
+        return replace(problem, repair=None, remedy="Nothing here depends on it. `gpuenv install` would set it right.")
     if problem.repair and (obstacle := _obstacle_to(problem.repair, inspection)):
-        return replace(problem, repair=None, remedy=f"`gpuenv fix` cannot cure this: {obstacle}")
+        return replace(problem, repair=None, remedy=f"gpuenv cannot cure this: {obstacle}")
     return problem
 
 
 def _obstacle_to(repair: Repair, inspection: Inspection) -> str | None:
     if not inspection.prefix.python:
         return "there is no environment to repair; `gpuenv install` makes one"
-    if (repair.toolchain or repair.build) and not inspection.targets and inspection.backend != CPU:
+    if (repair.toolchain or repair.build or repair.packages) and not inspection.targets and inspection.backend != CPU:
         return "there is no GPU here to choose for; run `gpuenv install --arch TARGET`"
     try:
         plan = make_repair_plan(inspection.situation, inspection.backend or CPU, repair)
     except Refusal as refusal:
         return " ".join(f"{refusal.message}. {refusal.hint}".split())
+    if (
+        plan.workload
+        and plan.workload.met
+        and inspection.state
+        and plan.state.activation == inspection.state.activation
+    ):
+        return "the installed variant is the one that it would choose. Install the package again"
     return "gpuenv has no compiler to offer for this build" if repair.toolchain and not plan.state.toolchain else None
+
+
+def examined(inspection: Inspection) -> tuple[list[str], list[str]]:
+    """The GPU packages that were checked, and what could not be judged."""
+    installed, present = inspection.installed, inspection.gpu_packages
+    known = {found.dist.name for found in present}
+    others = [e.dist for name, e in inspection.extensions.items() if name not in known and (e.runtimes or e.targets)]
+    checked = [*([str(installed)] if installed else []), *map(str, present), *(f"{d.name} {d.version}" for d in others)]
+    unjudged = [f"{found}, beyond its binaries" for found in present if not found.variant and not found.lacks_gpu_part]
+    unjudged += (
+        f"{found}, which is newer than the recipes" for found in present if workloads.is_newer_than_known(found)
+    )
+    if installed and installed.backend != CPU and not installed.targets and not inspection.known_build:
+        unjudged.append(f"which GPUs {installed} has code for: the recipes do not know that build")
+    if checked and not inspection.gpus and inspection.backend != CPU:
+        unjudged.append("the driver, since this machine has no GPU")
+    return checked, unjudged

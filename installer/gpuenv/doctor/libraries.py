@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.doctor.loader import entry_points, library_folders, trace
+from gpuenv.doctor.loader import entry_points, library_folders
 from gpuenv.environment.distributions import matches
 from gpuenv.facts.extensions import libraries_of
 from gpuenv.facts.inspection import Inspection
@@ -14,6 +14,7 @@ from gpuenv.facts.reports import DROP_REMEDY
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.problem import BY_FIX, Problem, Repair
 from gpuenv.toolchain.elf import open_elf
+from gpuenv.toolchain.loader import trace
 from gpuenv.versions import numbers
 
 

@@ -3,7 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from gpuenv.backends import GPU_BACKENDS
 from gpuenv.catalog.recipes import Recipes
+from gpuenv.doctor.needed import named_by_log
+from gpuenv.facts.inspection import Inspection
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.problem import Problem
 
 LIMIT_MB = 16
@@ -23,13 +27,39 @@ def _squeezed(text: str) -> str:
     return "".join(text.split()).translate(str.maketrans("`\u2018\u2019", "'''"))
 
 
+def _is_named(finding: Problem, log: str, squeezed: str, recipes: Recipes) -> bool:
+    """Whether the log names the finding's library, symbol, path or package, or holds that package's own message."""
+    if finding.severity == "info":
+        return False
+    packages = (recipes.packages_by_name[name][1] for name in finding.subjects if name in recipes.packages_by_name)
+    files = re.findall(r"lib[\w+-]+\.so[.\d]*\d|/[\w.+-]+(?:/[\w.+-]+){2,}", " ".join(finding.evidence))
+    telling = (*finding.clues, *files, *(message for package in packages for message in package.messages))
+    if any(_squeezed(clue) in squeezed for clue in telling):
+        return True
+    # Nearly every traceback passes through the framework, so its name tells nothing.
+    modules = {recipes.packages_by_name.get(name, (name,))[0] for name in finding.subjects} - {FRAMEWORK.name}
+    return any(
+        re.search(rf"(?:\b|lib){re.escape(name).replace(re.escape('-'), '[-_]')}(?![a-z])", log, re.I)
+        for name in modules
+    )
+
+
+def seen_only_in_a_log(log: str, inspection: Inspection, findings: list[Problem]) -> list[Problem]:
+    """Faults that could be a choice, until the log shows that they hurt."""
+    named = {clue for finding in findings for clue in finding.clues}
+    found = [problem for problem in named_by_log(log, inspection) if named.isdisjoint(problem.clues)]
+    for backend in GPU_BACKENDS:
+        found += backend.faults_in_log(log, inspection)
+    return found
+
+
 def explain(log: str, findings: list[Problem], recipes: Recipes) -> Explanation:
     text = _squeezed(log)
     hits = {name: [m for m in symptom.messages if _squeezed(m) in text] for name, symptom in recipes.symptom.items()}
     kinds = [name for name, messages in hits.items() if messages]
     messages = tuple(hits[name][0] for name in kinds)
     ids = {id_ for name in kinds for id_ in recipes.symptom[name].findings}
-    explaining = tuple(finding for finding in findings if finding.id in ids)
+    explaining = tuple(f for f in findings if f.id in ids or _is_named(f, log, text, recipes))
     if explaining:
         note = f"The log is explained by: {', '.join(dict.fromkeys(finding.id for finding in explaining))}."
     elif kinds:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 
 from gpuenv.backends import backend_named
+from gpuenv.doctor.builds import unserved_targets
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import driver_severity
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.model.problem import Problem
 from gpuenv.model.vendors import CPU, VENDORS
@@ -51,6 +53,17 @@ def doubtful_gpus(inspection: Inspection) -> Iterator[Problem]:
             yield Problem("known-bad", "warning", f"{gpu.arch}: {entry.known_bad}", (str(gpu),), remedy)
 
 
+def unserved_gpus(inspection: Inspection) -> Iterator[Problem]:
+    """What `install` would refuse. With a framework installed, its own checks say so."""
+    if inspection.installed or not inspection.gpus:
+        return
+    if unserved := unserved_targets(inspection, backend_named(inspection.gpus[0].backend)):
+        entry = inspection.recipes.arch(unserved[0])
+        remedy = (entry.advice if entry else "") or "Use another GPU, or `gpuenv install --cpu`."
+        summary = f"no known build of {FRAMEWORK.name} has code for {', '.join(unserved)}"
+        yield Problem("gpu-unsupported", "warning", summary, tuple(map(str, inspection.gpus)), remedy)
+
+
 def bad_firmware(inspection: Inspection) -> Iterator[Problem]:
     """Firmware packages that the recipes list."""
     for arch in dict.fromkeys(gpu.arch for gpu in inspection.gpus if gpu.arch):
@@ -71,4 +84,4 @@ def _firmware_record(system: System, version: str) -> str | None:
     return None
 
 
-CHECKS = (wsl, unbound_cards, doubtful_gpus, bad_firmware)
+CHECKS = (wsl, unbound_cards, doubtful_gpus, unserved_gpus, bad_firmware)

@@ -2,27 +2,31 @@
 
 import functools
 import operator
+import shlex
 from collections.abc import Iterable, Iterator
 
 from packaging.requirements import Requirement
 
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import VENDOR_WHEELS
-from gpuenv.doctor.loader import entry_points, library_folders, trace
+from gpuenv.doctor.loader import entry_points, library_folders
 from gpuenv.environment.distributions import Distribution, follow, matches, name_of, normalise
 from gpuenv.facts.extensions import Extension, libraries_of
 from gpuenv.facts.inspection import Inspection
-from gpuenv.facts.reports import rebuild_command, versions_of
+from gpuenv.facts.reports import has_source, rebuild_command, versions_of
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.model.vendors import BACKEND_OF, CPU
 from gpuenv.rules.code import PTX, gpus_without_code
+from gpuenv.rules.lines import line_of
+from gpuenv.rules.variants import collisions
+from gpuenv.toolchain.loader import trace
 
 _NAME = FRAMEWORK.name
 
 
-def _reinstalling(inspection: Inspection, requirement: Requirement | str) -> Repair | None:
+def reinstalling(inspection: Inspection, requirement: Requirement | str) -> Repair | None:
     """From where the installed framework came, if it is one of the vendor's own packages."""
     text = str(requirement).partition(";")[0]
     if "+" not in text and not matches(name_of(text), inspection.recipes.names(VENDOR_WHEELS)):
@@ -31,12 +35,12 @@ def _reinstalling(inspection: Inspection, requirement: Requirement | str) -> Rep
 
 
 def _in_place_of(inspection: Inspection, dist: Distribution, replaced: tuple[str, ...]) -> Repair | None:
-    again = _reinstalling(inspection, f"{dist.name}=={dist.version}")
+    again = reinstalling(inspection, f"{dist.name}=={dist.version}")
     return again and again | Repair(replace=replaced)
 
 
 @functools.lru_cache(maxsize=1)
-def _framework_needs(inspection: Inspection) -> tuple[set[str], list[Requirement]]:
+def framework_needs(inspection: Inspection) -> tuple[set[str], list[Requirement]]:
     roots = [Requirement(_NAME)] if _NAME in inspection.distributions else []
     return follow(roots, inspection.distributions, inspection.prefix.python or "")
 
@@ -45,11 +49,18 @@ def overlaps(inspection: Inspection) -> Iterator[Problem]:
     """GPU packages that own the same files."""
     watched = {dist.name: dist for dist in (*inspection.named("gpu-stack"), *inspection.named("variants"))}
     watched |= {name: dist for name, dist in inspection.distributions.items() if name.startswith(_NAME)}
+    watched |= {
+        name: inspection.distributions[name]
+        for group in collisions(inspection.distributions, inspection.recipes)
+        for name in group
+    }
+    watched = {name: dist for name, dist in watched.items() if name in inspection.environment.distributions}
     for pair, paths in _clashes(watched.values()).items():
         both = [watched[name] for name in pair]
         keep = _one_to_keep(inspection, both)
         repair = _in_place_of(inspection, keep, pair) if keep else None
-        remedy = f"Run `pip uninstall {' '.join(pair)}`, then install the one that you need."
+        pip = f"{shlex.quote(str(inspection.prefix.interpreter))} -m pip"
+        remedy = f"Run `{pip} uninstall {' '.join(pair)}`, then install the one that you need."
         if keep and repair:
             remedy = f"{BY_FIX} to remove both and reinstall {keep.name}."
         more = f" and {len(paths) - 1} more files" if paths[1:] else ""
@@ -76,11 +87,12 @@ def _may_be_shared(path: str) -> bool:
 
 
 def _one_to_keep(inspection: Inspection, pair: list[Distribution]) -> Distribution | None:
-    """The one that the framework needs, else the backend's own variant, else the one that is no other backend's."""
+    """The one that the framework needs or goes with, else the backend's own, else one that is no other backend's."""
     sets = inspection.recipes.package_set
     marks = {name: sets[f"{name}-variants"].names for name in BACKEND_OF.values() if f"{name}-variants" in sets}
     for candidates in (
-        [dist for dist in pair if dist.name in _framework_needs(inspection)[0]],
+        [dist for dist in pair if dist.name in framework_needs(inspection)[0]],
+        [dist for dist in pair if _is_on_the_frameworks_line(inspection, dist)],
         [dist for dist in pair if matches(dist.name, marks.get(inspection.backend or CPU, ()))],
         [dist for dist in pair if inspection.backend and not any(matches(dist.name, m) for m in marks.values())],
     ):
@@ -89,15 +101,21 @@ def _one_to_keep(inspection: Inspection, pair: list[Distribution]) -> Distributi
     return None
 
 
+def _is_on_the_frameworks_line(inspection: Inspection, dist: Distribution) -> bool:
+    installed = inspection.installed
+    line = line_of(installed.backend, installed.runtime, inspection.recipes) if installed else None
+    return any(found.dist == dist and found.line and found.line == line for found in inspection.gpu_packages)
+
+
 def moved_dependencies(inspection: Inspection) -> Iterator[Problem]:
     """GPU wheels of another version than the framework was built with."""
     installed = inspection.installed
     if not installed or installed.backend != inspection.backend or installed.conda_owned:
         return
     real = {dist.name for dist in inspection.named("gpu-stack") if dist not in inspection.placeholders}
-    wrong = {name: need for need in _framework_needs(inspection)[1] if (name := normalise(need.name)) in real}
+    wrong = {name: need for need in framework_needs(inspection)[1] if (name := normalise(need.name)) in real}
     for name, need in wrong.items():
-        repair = _reinstalling(inspection, need)
+        repair = reinstalling(inspection, need)
         remedy = f"{BY_FIX} to put it back." if repair else "Run `gpuenv install`."
         evidence = (*versions_of([inspection.distributions[name]]), f"{installed} needs {need.name}{need.specifier}")
         summary = f"{name} is not the version that {_NAME} was built with"
@@ -109,7 +127,7 @@ def lost_libraries(inspection: Inspection) -> Iterator[Problem]:
     installed, stack = inspection.installed, inspection.recipes.names("gpu-stack")
     if not installed or installed.conda_owned or inspection.backend not in (None, installed.backend):
         return
-    reached, unmet = _framework_needs(inspection)
+    reached, unmet = framework_needs(inspection)
     for dist in (inspection.distributions[name] for name in sorted(reached) if matches(name, (_NAME, *stack))):
         if lost := [file for file in libraries_of(dist) if not file.exists()]:
             yield _damaged(
@@ -120,7 +138,7 @@ def lost_libraries(inspection: Inspection) -> Iterator[Problem]:
     ]
     # A wheel that is not installed matters only if the framework's libraries really lack something.
     if absent and (unresolved := _unresolved(inspection)):
-        repairs = [_reinstalling(inspection, need) for need in absent]
+        repairs = [reinstalling(inspection, need) for need in absent]
         repair = functools.reduce(operator.or_, filter(None, repairs)) if all(repairs) else None
         summary = f"{_NAME} needs {absent[0].name}, which is not installed"
         yield _damaged(summary, f"the loader finds no {', '.join(unresolved)}", repair)
@@ -151,10 +169,12 @@ def extension_targets(inspection: Inspection) -> Iterator[Problem]:
         if lacking and (same_vendor or extension.linking(FRAMEWORK.library_names)):
             summary = f"{name} {dist.version} has no code for {', '.join(lacking)}"
             evidence = (f"its libraries, such as {extension.libraries[0].path.name}, hold code for {', '.join(built)}",)
-            remedy = (
-                "Pin the targets with `gpuenv install --no-torch`, activate the environment, "
-                f"and {rebuild_command(dist)}."
-            )
+            remedy = f"Install a release of {name} that has code for it."
+            if has_source(dist, inspection.recipes):
+                remedy = (
+                    "Pin the targets with `gpuenv install --no-torch`, activate the "
+                    f"environment, and {rebuild_command(dist)}."
+                )
             yield Problem(
                 "extension-wrong-gpu", _severity(inspection, extension), summary, evidence, remedy, subjects=(name,)
             )

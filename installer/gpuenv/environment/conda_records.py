@@ -26,6 +26,15 @@ class CondaPackage:
         return list(self.data.get("files") or ())
 
     @property
+    def spec(self) -> str:
+        """What names exactly this build."""
+        return "=".join(self.record.stem.rsplit("-", 2))
+
+    @property
+    def from_conda_forge(self) -> bool:
+        return "conda-forge" in str(self.data.get("channel"))
+
+    @property
     def depends(self) -> list[str]:
         return [spec.split()[0] for spec in self.data.get("depends") or ()]
 

@@ -34,10 +34,18 @@ class Environment:
         """The one that gpuenv recorded."""
         return self.state.toolchain if self.state else None
 
+    def site_of(self, name: str) -> Path | None:
+        """The folder that holds this distribution, or that would."""
+        return (
+            self.outside[name].info.parent
+            if name in self.outside and name not in self.distributions
+            else self.prefix.site
+        )
+
     def conda_owns(self, name: str) -> bool:
         """conda's record outlives a package that pip replaced, so the installed metadata decides."""
         dist = self.distributions.get(name)
-        return bool(dist and owner_of(dist.info, self.prefix.path, self.conda_packages))
+        return bool(dist and self.conda_packages and owner_of(dist.info, self.prefix.path, self.conda_packages))
 
 
 def read_environment(path: Path, *, ignore_state: bool = False) -> Environment:

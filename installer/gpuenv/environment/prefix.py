@@ -19,7 +19,14 @@ def chosen_path(flag: str | None, environ: Mapping[str, str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(flag or environ.get("VIRTUAL_ENV") or conda or ".venv")))
 
 
+NAMED_PYTHONS: dict[Path, Prefix] = {}
+"""Those that --python has named in this run. Nothing on disk marks their folders as environments."""
+
+
 def read_prefix(path: Path) -> Prefix:
+    """What kind of environment lies there, if any."""
+    if path in NAMED_PYTHONS:
+        return NAMED_PYTHONS[path]
     if os.path.isfile(path / "pyvenv.cfg"):
         config = (path / "pyvenv.cfg").read_text(errors="replace")
         found = re.search(r"(?m)^version(?:_info)?\s*=\s*(\d+\.\d+(?:\.\d+)?)", config)

@@ -66,3 +66,22 @@ def wheel_library_folders(site: Path, recipes: Recipes) -> list[Path]:
     return [
         folder for entry in recipes.libraries.values() for name in entry.folders for folder in sorted(site.glob(name))
     ]
+
+
+def loaded_at_import(extension: Extension) -> list[Library]:
+    """Its extension modules, and its own libraries that those link. The rest may never be loaded."""
+    by_name = {library.path.name: library for library in extension.libraries}
+    pending = [name for name in by_name if not name.startswith("lib") or re.search(r"\.(cpython-|abi3)", name)]
+    reached: dict[str, Library] = {}
+    while pending:
+        if (name := pending.pop()) in by_name and name not in reached:
+            reached[name] = by_name[name]
+            pending += by_name[name].needed
+    return list(reached.values())
+
+
+def is_built_here(dist: Distribution) -> bool:
+    """Whether it was compiled from a source, going by its origin or its wheel's bare platform tag."""
+    wheel = dist.info / "WHEEL"
+    bare = wheel.exists() and re.search(rb"(?m)^Tag: \S+-linux_", wheel.read_bytes())
+    return bool(source_folder(dist) or (bare and "+" not in dist.version))

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from gpuenv.catalog.recipes import VENDOR_WHEELS
 from gpuenv.environment.distributions import Distribution, matches
 from gpuenv.facts.extensions import Extension, read_extension
 from gpuenv.facts.origins import where_set
+from gpuenv.facts.packages import Present, gpu_packages
 from gpuenv.facts.situation import Situation
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import DEADLINE_S, TOOLKIT_KINDS, describe_toolkit
@@ -38,7 +40,9 @@ class Inspection:
         self.situation, self.system = situation, system
         self.host, self.recipes, self.environment = situation.host, situation.recipes, situation.environment
         self.prefix, self.state = self.environment.prefix, self.environment.state
-        self.distributions, self.toolchain = self.environment.distributions, self.environment.toolchain
+        self.distributions, self.toolchain = self.environment.visible, self.environment.toolchain
+        self.site = self.environment.site_of(situation.installed.package) if situation.installed else self.prefix.site
+        """The folder from which Python imports the framework."""
         self.installed = situation.installed
         self.known_build = known_build
         """The recipes' entry for the installed framework."""
@@ -93,6 +97,19 @@ class Inspection:
         own = {dist.name for dist in self.named("gpu-stack")} | {self.installed.package if self.installed else ""}
         read = (read_extension(dist, self.recipes) for name, dist in self.distributions.items() if name not in own)
         return {extension.dist.name: extension for extension in read if extension.libraries}
+
+    @cached_property
+    def gpu_packages(self) -> list[Present]:
+        """Those that the recipes know. Where its binaries contradict a package's version, the binaries count."""
+        found = gpu_packages(replace(self.environment, distributions=self.distributions), self.recipes, self.backend)
+        return [replace(one, variant=None) if self._contradicts(one) else one for one in found]
+
+    def _contradicts(self, found: Present) -> bool:
+        extension, variant = self.extensions.get(found.dist.name), found.variant
+        if not variant or not extension or not extension.runtimes or variant.on_cpu:
+            return False
+        lines = extension.runtimes.values()
+        return found.line not in lines if found.line else all(line.backend != variant.backend for line in lines)
 
     def affected_by(self, quirk_name: str) -> Distribution | None:
         """The installed package that has this quirk on this machine."""

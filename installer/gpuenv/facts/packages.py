@@ -9,7 +9,7 @@ from gpuenv.environment.distributions import Distribution, matches
 from gpuenv.environment.facts import Environment
 from gpuenv.facts.extensions import libraries_of
 from gpuenv.model.builds import Line
-from gpuenv.model.vendors import VENDORS
+from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.rules.ranges import runtime_in_tag, within
 
 
@@ -50,7 +50,10 @@ def gpu_packages(environment: Environment, recipes: Recipes, backend: str | None
         name, package = recipes.packages_by_name.get(dist.name, ("", None))
         if not package:
             continue
-        signs = tuple(v.sign for v in package.variants if v.sign and _has(v.sign, dist, environment))
+        possible = dict.fromkeys((*(v.sign for v in package.variants if v.sign), *package.signs))
+        signs = tuple(sign for sign in possible if _has(sign, dist, environment))
+        # Old releases and conda's builds hold the GPU code in a part, and say so in its tag or build.
+        signs += tuple(part for part in (dist.name, *package.parts) if _is_gpu_build(part, environment))
         fitting = [v for v in package.variants if _describes(v, name, dist) and v.sign in ("", *signs)]
         fitting.sort(key=lambda v: (v.backend == backend, not v.index and not v.on_cpu, not v.only_if_asked))
         # conda's builds follow none of PyPI's ranges.
@@ -71,7 +74,13 @@ def _describes(variant: Variant, name: str, dist: Distribution) -> bool:
     return not major or tagged[1].startswith(major[1])
 
 
+def _is_gpu_build(name: str, environment: Environment) -> bool:
+    dist, record = environment.distributions.get(name), environment.conda_packages.get(name)
+    tag = dist.version.partition("+")[2] if dist else ""
+    return bool(tag and not tag.startswith(CPU)) or bool(record and CPU not in record.record.stem)
+
+
 def _has(sign: str, dist: Distribution, environment: Environment) -> bool:
     if "/" not in sign:
-        return sign in environment.distributions
+        return any(matches(name, [sign]) for name in environment.distributions)
     return any(matches(str(file), [sign]) for file in libraries_of(dist))

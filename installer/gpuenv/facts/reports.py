@@ -4,7 +4,8 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from gpuenv.environment.distributions import Distribution, source_folder
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.environment.distributions import Distribution, matches, source_folder
 from gpuenv.facts.inspection import Inspection
 from gpuenv.model.host import Toolkit
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
@@ -19,6 +20,16 @@ PIN = Repair(pins=True)
 def versions_of(distributions: Iterable[Distribution]) -> tuple[str, ...]:
     """As evidence."""
     return tuple(f"{dist.name} {dist.version} is installed" for dist in distributions)
+
+
+def has_source(dist: Distribution, recipes: Recipes) -> bool:
+    """Whether it is known that it can be built: a published wheel may well have no source on any index."""
+    _, package = recipes.packages_by_name.get(dist.name, ("", None))
+    if package:
+        return bool(source_folder(dist)) or any(variant.compiled for variant in package.variants)
+    wheel = dist.info / "WHEEL"
+    published = wheel.exists() and b"manylinux" in wheel.read_bytes()
+    return bool(source_folder(dist)) or not (published or matches(dist.name, recipes.names("wheels-only")))
 
 
 def rebuild_command(dist: Distribution) -> str:

@@ -53,5 +53,8 @@ class Framework(Protocol):
     def gaps(self, inspection: Inspection, gpus: Iterable[str]) -> Gaps:
         """What the installed build lacks for these GPUs, as far as that can be told."""
 
+    def build_locks(self, inspection: Inspection) -> list[Path]:
+        """The lock files of the extensions that it builds at run time, where it would wait for them."""
+
     def spoof(self, gpu: Gpu, count: int, runtime: Runtime, recipes: Recipes) -> AbstractContextManager[object]:
         """Make it show this GPU, if it is installed."""

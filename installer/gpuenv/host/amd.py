@@ -85,6 +85,8 @@ def _arch_from_ip_discovery(system: System, folder: str, recipes: GpuTables) -> 
 
 
 def _driver(system: System, gpu_nodes: list[Node], order: tuple[str, ...]) -> AmdDriver:
+    if not gpu_nodes and "?" in order:  # KFD hides the node of a GPU that the device cgroup denies.
+        return AmdDriver("no-device", order, "the kernel does not let this process see the GPU's node", KFD_NODES)
     if not gpu_nodes:
         return AmdDriver("absent", order, "the compute driver (KFD) lists no GPU", KFD_NODES)
     render = [f"/dev/dri/renderD{node.get('drm_render_minor', 0)}" for node in gpu_nodes]

@@ -11,7 +11,7 @@ from gpuenv.model.host import HostCompiler
 from gpuenv.versions import numbers
 
 _NAME = re.compile(r"(\w+-conda-linux-gnu-)?(g\+\+|clang\+\+)(-?\d+)?")
-_DEADLINE_S = 6.0
+_DEADLINE_S = 60.0  # On a loaded machine, a compiler that is merely slow must not count as broken.
 
 
 def detect_compilers(system: System, prefix: str | None = None) -> tuple[HostCompiler, ...]:
@@ -73,6 +73,10 @@ def _inspect(system: System, path: str, default: bool, source: str, deadline: fl
     if outcome.ok and "__GNUC__" in macros:
         return HostCompiler(
             "gcc", f"{macros['__GNUC__']}.{macros.get('__GNUC_MINOR__', 0)}", path, default, source=source
+        )
+    if outcome.timed_out:
+        return (
+            HostCompiler("gcc", "", path, default, source=f"{source}; it gave no answer in time") if default else None
         )
     banner = system.run(path, "--version", timeout=deadline - time.monotonic()).stdout.partition("\n")[0]
     stated = re.search(r"(?:version|\)) (\d+\.\d+)", banner)

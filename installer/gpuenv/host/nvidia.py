@@ -71,8 +71,20 @@ def detect_nvidia(
     if not seen and system.exists("/etc/nv_tegra_release"):
         model_name = system.read("/proc/device-tree/model").strip("\0\n ") or "NVIDIA Jetson"
         seen.setdefault("tegra", _Sighting()).learn("the device tree", name=model_name, driver="nvidia")
-    gpus = [_describe(seen[key], recipes) for key in sorted(seen)] or adapters
+    gpus = _granted([_describe(seen[key], recipes) for key in sorted(seen)], answers) or adapters
     return gpus, _driver(system, gpus, answers, adapters)
+
+
+def _granted(gpus: list[Gpu], answers: list[Answer]) -> list[Gpu]:
+    """Where the driver works, the cards that it omits belong to another job or container."""
+    listed = (
+        {_address(gpu.get("address", "")) for gpu in answers[0].gpus}
+        if answers and answers[0].state == "fine"
+        else set()
+    )
+    if not listed or None in listed:
+        return gpus
+    return [gpu for gpu in gpus if not gpu.usable or gpu.address in listed]
 
 
 def _address(text: str) -> str | None:
@@ -140,6 +152,7 @@ def _driver(system: System, gpus: list[Gpu], answers: list[Answer], adapters: li
         detail=verdict.detail if verdict else "libcuda.so.1 and libnvidia-ml.so.1 are missing",
         source=", ".join(dict.fromkeys(filter(None, [source, verdict.source if verdict else None]))) or "PCI sysfs",
         status=verdict.status if verdict else None,
+        has_device=system.exists("/dev/nvidiactl"),
     )
     if gpus and not version and not any(gpu.usable for gpu in gpus):
         return driver._replace(state="absent", detail="NVIDIA's kernel module is not loaded")

@@ -7,6 +7,8 @@ import ctypes
 import os
 import sys
 
+NO_PERMISSION = 4
+
 
 def loaded_file(stem: str) -> str:
     with open("/proc/self/maps", errors="replace") as maps:
@@ -27,7 +29,8 @@ def ask_nvml(library: ctypes.CDLL, answer: dict[str, object]) -> None:
     for index in range(count.value):
         handle, gpu = ctypes.c_void_p(), {}
         if status := library.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
-            answer["lost"] = status
+            if status != NO_PERMISSION:  # That card is another user's.
+                answer["lost"] = status
             continue
         if not library.nvmlDeviceGetName(handle, text, 96):
             gpu["name"] = text.value.decode(errors="replace")

@@ -11,6 +11,12 @@ from gpuenv import processes
 _LARGEST_FILE = 2 << 20
 
 
+def driver_patience(environ: Mapping[str, str]) -> float:
+    """The seconds that a driver may take to start, where its answer is needed."""
+    chosen = environ.get("GPUENV_DRIVER_TIMEOUT", "")
+    return float(chosen) if chosen.isdecimal() else 90.0
+
+
 class System:
     def __init__(self, environ: Mapping[str, str] = os.environ, root: str = "") -> None:
         self.environ = dict(environ)
@@ -61,13 +67,18 @@ class System:
         candidates = [name] if "/" in name else [f"{folder}/{name}" for folder in [*self.search_path(), *also]]
         return next(filter(self.is_program, candidates), None)
 
-    def run(self, program: str, *arguments: str, timeout: float) -> processes.Outcome:
+    def run(self, program: str, *arguments: str, timeout: float, cwd: str | None = None) -> processes.Outcome:
         # A wrong host compiler in nvcc's own variables would keep it from answering at all.
         environ = {
             **{name: value for name, value in self.environ.items() if not name.startswith("NVCC_")},
             "LC_ALL": "C",
         }
-        return processes.run([self.locate(program), *arguments], timeout=timeout, environ=environ)
+        return processes.run(
+            [self.locate(program), *arguments],
+            timeout=timeout,
+            environ=environ,
+            cwd=Path(self.locate(cwd)) if cwd else None,
+        )
 
     def start_probe(self, script: Path, *arguments: str, timeout: float) -> processes.Child:
         command = [sys.executable, "-I", "-S", str(script), *arguments]

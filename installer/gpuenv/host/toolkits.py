@@ -13,7 +13,7 @@ from gpuenv.model.host import IN_ENVIRONMENT, IN_STATE, ON_PATH, USUAL_PLACE, La
 from gpuenv.model.prefix import OWN_FOLDER
 
 TOOLKIT_KINDS = {kind.backend: kind for kind in (CUDA_TOOLKITS, ROCM_TOOLKITS)}
-DEADLINE_S = 6.0
+DEADLINE_S = 30.0
 _Places = Iterator[tuple[str, str]]
 
 

@@ -1,6 +1,7 @@
 """The Windows Subsystem for Linux, where GPUs belong to Windows and Linux sees none on its PCI bus."""
 
 import json
+import os
 import re
 
 from gpuenv.catalog.gpu_entries import GpuTables
@@ -27,7 +28,11 @@ def detect_wsl(system: System) -> Wsl | None:
     else:
         return None
     first = not dxg and re.search(r"\d-\d+-Microsoft", kernel)
-    return Wsl(1 if first else 2, dxg, system.exists(f"{WSL_LIBRARIES}/libdxcore.so"), source=source)
+    # Containers get it in one of the loader's own folders.
+    dxcore = any(
+        system.find("/usr", f"{folder}/libdxcore.so") for folder in ("lib/wsl/lib", "lib", "lib64", "lib/*-linux-gnu")
+    )
+    return Wsl(1 if first else 2, dxg, dxcore, source=source)
 
 
 def windows_gpus(system: System, wsl: Wsl, recipes: GpuTables) -> tuple[list[Gpu], Wsl]:
@@ -35,7 +40,11 @@ def windows_gpus(system: System, wsl: Wsl, recipes: GpuTables) -> tuple[list[Gpu
     powershell = system.which("powershell.exe", also=[_POWERSHELL_FOLDER])
     if not powershell:
         return _apu(system, wsl, recipes), wsl._replace(adapter_problem="powershell.exe was not found")
-    outcome = system.run(powershell, "-NoProfile", "-NonInteractive", "-Command", _QUERY, timeout=_DEADLINE_S)
+    # A Windows program can take 10 s to start from a Linux folder.
+    folder = os.path.dirname(powershell)
+    outcome = system.run(
+        powershell, "-NoProfile", "-NonInteractive", "-Command", _QUERY, timeout=_DEADLINE_S, cwd=folder
+    )
     text = outcome.stdout.replace("\0", "")
     try:
         answer, _ = json.JSONDecoder().raw_decode(text[len(re.split(r"[\[{]", text)[0]) :])

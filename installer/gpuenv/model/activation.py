@@ -46,6 +46,8 @@ class Activation:
     preloads: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By module, the libraries that it opens by name. Without activation, the hook loads them just before it."""
 
+    cures: dict[str, str] = field(default_factory=dict)
+    """What repairs have set or, with an empty value, cleared. Later installs keep it."""
     secret_constraints_in: tuple[str, ...] = ()
     """pip's settings files, where they name constraints with credentials. The hook reads those from there."""
 
@@ -64,7 +66,8 @@ class Activation:
     def changes(self, environ: Mapping[str, str], node_order: Sequence[str]) -> dict[str, str | None]:
         """What activation sets, given these variables and KFD nodes. None means unset."""
         changes: dict[str, str | None] = dict.fromkeys(("PYTHONHOME", *self.clears))
-        changes["VIRTUAL_ENV" if self.kind == "venv" else "CONDA_PREFIX"] = self.prefix
+        if self.kind != "system":
+            changes["VIRTUAL_ENV" if self.kind == "venv" else "CONDA_PREFIX"] = self.prefix
         if self.kind == "conda":
             changes["VIRTUAL_ENV"] = None
         changes |= self.values

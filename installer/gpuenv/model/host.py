@@ -50,6 +50,8 @@ class NvidiaDriver(NamedTuple):
     source: str = ""
     status: int | None = None
     """The error number behind `detail`, where a library gave one."""
+    has_device: bool = True
+    """/dev/nvidiactl exists."""
 
 
 class AmdDriver(NamedTuple):

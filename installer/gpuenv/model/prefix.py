@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-Kind = Literal["venv", "conda"]
+Kind = Literal["venv", "conda", "system"]
 OWN_FOLDER = "etc/gpuenv"
 
 
@@ -13,6 +13,8 @@ class Prefix(NamedTuple):
     """None when there is no environment here yet."""
     python: str | None = None
     site: Path | None = None
+    executable: Path | None = None
+    """Of a system's or an application's own Python, which lies in no environment."""
 
     @property
     def own(self) -> Path:
@@ -20,7 +22,7 @@ class Prefix(NamedTuple):
 
     @property
     def interpreter(self) -> Path:
-        return self.path / "bin" / "python"
+        return self.executable or self.path / "bin" / "python"
 
 
 class Interpreter(NamedTuple):

@@ -12,14 +12,18 @@ IDS = tuple(
     change-interrupted state-unreadable
     wsl-1 wsl-no-gpu wsl-linux-driver wsl-old-driver
     nvidia-driver-absent nvidia-driver-hanging nvidia-driver-mismatched nvidia-driver-broken
+    cuda-init-failed driver-slow
     amd-driver-absent device-missing device-no-access
     gpu-unknown gpu-unsupported known-bad gpu-changed driver-changed
-    placeholder-package torch-damaged torch-wrong-backend driver-too-old torch-no-code
+    import-shadowed package-twice placeholder-package torch-damaged torch-wrong-backend driver-too-old torch-no-code
+    package-cpu-build package-wrong-backend package-no-code package-dependency library-missing
+    base-stack-clash executable-stack
     packages-overlap torch-dependency companion-mismatch extension-wrong-gpu bundle-wrong-gpu wsl-bridge
     stub-library library-shadowed libstdcxx-too-old hsa-override-stale mask-hides-gpus igpu-first
     stray-toolkit toolkit-variable-wrong devel-unexpanded nvcc-parts-differ toolkit-partial
     compiler-lacks-target nvcc-mismatch nvcc-too-new-for-driver rocm-toolkit-mismatch ptxas-unfit
-    host-compiler-unfit arch-list-wrong activation-damaged activation-needed check-failed
+    host-compiler-unfit python-headers-missing jit-lock-stale conda-sees-no-gpu
+    arch-list-wrong activation-damaged activation-needed check-failed
     """.split()  # noqa: SIM905
 )
 BY_FIX = "Run `gpuenv fix`"
@@ -41,6 +45,15 @@ class Repair:
     """Requirements from the index of the installed build."""
     pypi: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    """Requirements for GPU packages, which get the variant that fits."""
+    sets: tuple[tuple[str, str], ...] = ()
+    """Variables for the activation. An empty value clears one."""
+    library_folders: tuple[str, ...] = ()
+
+    @property
+    def touches_activation(self) -> bool:
+        return bool(self.pins or self.build or self.toolchain or self.drops or self.sets or self.library_folders)
 
     def __or__(self, other: "Repair") -> "Repair":
         return Repair(*map(_union, astuple(self), astuple(other)))
@@ -62,6 +75,8 @@ class Problem:
     repair: Repair | None = None
     subjects: tuple[str, ...] = ()
     """The distributions that are at fault."""
+    clues: tuple[str, ...] = ()
+    """The libraries, symbols, paths and programs that a log of this fault would name."""
 
     def __post_init__(self) -> None:
         assert self.id in IDS, self.id

@@ -17,6 +17,8 @@ class Request:
     """Set by `fix`, which changes no more than this asks for."""
     remembered: Intent = field(default_factory=Intent)
     """The part of `intent` that came from the state."""
+    before_repair: Intent = field(default_factory=Intent)
+    """The intent as it is to be stored, where a repair plans with another."""
     adding: bool = False
     """Set by `add`, which keeps the runtime and the framework."""
     typed: tuple[str, ...] = ()

@@ -8,7 +8,11 @@ from gpuenv.errors import Refusal
 from gpuenv.model import archs
 from gpuenv.model.builds import Runtime
 from gpuenv.model.state import State
-from gpuenv.versions import major_of
+from gpuenv.model.vendors import CPU
+from gpuenv.versions import at_least, major_of
+
+_PTX_ONLY_DRIVER = "570"
+"""The legacy bundles hold only PTX, which no older driver compiles."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Artifact:
 
 def choose_artifact(name: str, artifacts: Sequence[Artifact], state: State, machine: str) -> Artifact:
     """The narrowest one that has code for every target, on the environment's line of runtime."""
-    kind = f"linux-{'arm64-' if machine == 'aarch64' else ''}{state.backend}"
+    kind = f"linux-{'arm64-' if machine == 'aarch64' else ''}{state.backend}".replace(f"arm64-{CPU}", "arm64")
     offered = [artifact for artifact in artifacts if artifact.install_kind == kind]
     if not offered:
         raise Refusal(f"this release of {name} has no {kind} bundle", "Name another release with --bundle-url.")
@@ -49,6 +53,8 @@ def choose_artifact(name: str, artifacts: Sequence[Artifact], state: State, mach
         offered = [artifact for artifact in offered if artifact.runtime_major <= major_of(state.toolchain.version)]
         offered.sort(key=lambda a: (-a.runtime_major, a.coverage_class == "portable", len(a.targets), a.rank or 0))
         line = f" on {Runtime(state.backend, state.toolchain.version)}"
+    if state.driver and not at_least(state.driver, _PTX_ONLY_DRIVER):
+        offered = [artifact for artifact in offered if artifact.coverage_class != "legacy"]
     if fitting := [artifact for artifact in offered if wanted <= set(artifact.targets)]:
         return fitting[0]
     served = {target for artifact in offered for target in artifact.targets}

@@ -34,8 +34,8 @@ def brings_framework(setting: Setting, reading: Reading, learnt: Learnt) -> bool
             f"{who} needs {FRAMEWORK.name}, and this environment has no {FRAMEWORK.name}",
             "Run `gpuenv install` without --no-torch.",
         )
-    if situation.request.adding or situation.intent.no_framework:
-        return False
+    if situation.request.adding or situation.intent.no_framework or situation.request.repair:
+        return bool(needers)
     wishes = situation.intent.wanted.wishes
     named = [wish for wish in wishes if not wish.added]
     known = situation.recipes.packages_by_name
@@ -52,7 +52,7 @@ def framework_stacks(setting: Setting, reading: Reading, learnt: Learnt) -> list
     installed = situation.installed
     if installed and installed.backend == backend.name and not _is_replannable(setting, known):
         known.insert(0, as_it_stands(situation, backend, setting.needs))
-    if situation.intent.release:
+    if situation.intent.release and not situation.request.repair:
         known = [s for s in known if s.build and is_wished(situation.intent.release, s.build.release, s.build.tag)]
     pinned = _pinned(known, reading)
     if fitting := fitting_stacks(pinned, setting):

@@ -150,6 +150,7 @@ def standing_demands(setting: Setting, picks: Iterable[Pick]) -> dict[str, str]:
             situation.request.upgrade or not within(installed[wish.name].version, wish.specifier)
         ):
             moving.add(wish.name)
+    moving.update(situation.request.repair.replace if situation.request.repair else ())
     if moving:  # Their own dependencies move with them.
         moving |= follow(map(Requirement, moving), installed, setting.python.version)[0]
     return {name: limit for name, limit in setting.needs.demands.items() if name not in moving}

@@ -14,6 +14,7 @@ from gpuenv.model.notes import Notebook
 from gpuenv.model.toolchain import Provision, Toolchain
 from gpuenv.plan.guard import stack_roots
 from gpuenv.plan.model import Packages
+from gpuenv.plan.selection import first_fit, stacks_of
 from gpuenv.rules.pins import Pin, companion_range, pin_of
 from gpuenv.rules.ranges import within
 
@@ -24,7 +25,7 @@ def plan_packages(order: Order, provision: Provision, notes: Notebook) -> Packag
     pins = _pins(order, build) if build else []
     vendor = (*(pin.requirement for pin in pins if pin.from_vendor), *provision.vendor)
     pypi = (*(pin.requirement for pin in pins if not pin.from_vendor), *provision.pypi)
-    replaced = _other_builds(situation, build, notes) if build else ()
+    replaced = _other_builds(order, build, notes) if build else ()
     tools = _tools(order, provision.toolchain, downloading=bool(vendor or pypi))
     is_new = build and not (situation.installed and situation.installed.version == build.label)
     return Packages(
@@ -98,15 +99,25 @@ def _giving_way(situation: Situation, constraints: Iterable[str], notes: Noteboo
             yield constraint
 
 
-def _other_builds(situation: Situation, build: Build, notes: Notebook) -> tuple[str, ...]:
+def _could_keep_its_release(order: Order) -> bool:
+    situation = order.situation
+    if not situation.installed or situation.request.repair or situation.intent.wanted:
+        return False
+    builds = FRAMEWORK.builds(order.stack.runtime.backend, order.needs.machine, situation.recipes)
+    same = stacks_of(build for build in builds if build.release == situation.installed.release)
+    return bool(first_fit(same, order.needs, situation.recipes))
+
+
+def _other_builds(order: Order, build: Build, notes: Notebook) -> tuple[str, ...]:
     """A pin such as `==2.16.0` is met by 2.16.0+cpu too, so other builds are named for removal."""
+    situation = order.situation
     installed, distributions = situation.installed, situation.environment.distributions
     if installed and installed.version == build.label and not installed.conda_owned:
         tags = {name: dist.version.partition("+")[2] for name, dist in distributions.items()}
         return tuple(name for name, tag in tags.items() if name in FRAMEWORK.family and tag not in ("", build.tag))
     if installed:
         how = "is removed through conda and replaced" if installed.conda_owned else "is replaced"
-        if installed.release != build.release and not situation.request.repair:
+        if installed.release != build.release and _could_keep_its_release(order):
             how += f"; `--torch {installed.release}` would keep its release"
         notes.warnings.append(f"the installed {installed} {how}")
     stack = situation.recipes.names("gpu-stack")

@@ -10,7 +10,7 @@ from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.toolchain import Toolchain
 from gpuenv.versions import major_minor, numbers
 
-OLDEST_PYTHON = (3, 10)
+OLDEST_PYTHON, OLDEST_REPAIRED = (3, 10), (3, 8)
 # nvcc and hipcc pass their own paths through a shell, inside double quotes.
 _BREAKS_COMPILERS = '"$`\\'
 # Extension builders write the compiler's path into ninja files unquoted, and CMake splits at semicolons.
@@ -36,7 +36,7 @@ def python_to_plan_for(situation: Situation) -> Interpreter:
         python = request.python or situation.python_at_hand
         if request.conda or prefix.kind == "conda":
             python = Interpreter(major_minor(python.version) if python.executable else python.version)
-    if numbers(python.version) < OLDEST_PYTHON:
+    if numbers(python.version) < (OLDEST_REPAIRED if request.repair else OLDEST_PYTHON):
         raise Refusal(
             f"Python {python.version} is older than 3.10", "Make a new environment with --env and `--python 3.12`."
         )
@@ -68,6 +68,10 @@ def check_folder_name(prefix: Prefix, backend: Backend, toolchain: Toolchain | N
             f"{compiler} cannot work in {path}: it passes its own path through a shell, which reads "
             f"{' and '.join(fatal)}",
             elsewhere,
+        )
+    if " " in path and backend.compiler_trips_on_spaces:
+        notes.warnings.append(
+            f"the vendor's {compiler} fails under a path with a space; choose another folder with --env"
         )
     if awkward := [repr(character) for character in _BREAKS_BUILDERS if character in path]:
         notes.warnings.append(

@@ -67,6 +67,8 @@ def _asks(setting: Setting, wishes: list[Wish], constraints: list[Wish], learnt:
     if backend == CPU:
         return []
     present = {found.name: found for found in gpu_packages(situation.environment, situation.recipes, backend)}
+    leaving = situation.request.repair.replace if situation.request.repair else ()
+    present = {name: found for name, found in present.items() if found.dist.name not in leaving}
     located = {wish.name for wish in situation.intent.wanted.wishes if wish.location}
     unnamed = [*sorted(learnt.arriving & known.keys()), *(name for name, found in present.items() if found.variant)]
     asks: dict[str, Ask] = {}

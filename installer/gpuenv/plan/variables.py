@@ -83,6 +83,9 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
         clears = [name for name in clears if _repair_clears(situation, pinned, name)]
     prepends = _prepends(prefix, pinned, {n: v for n, v in filled.items() if table[n].prepend}, table)
     spaced = tuple(name for name in prepends if table[name].spaced)
+    cures, prepends[LIBRARY_PATH] = _cures(situation)
+    values = {name: value for name, value in cures.items() if value} | values
+    clears += (name for name in cures if name not in values and name not in clears)
     if pinned.guarded:
         # Both lists split at spaces, which a URL has none of.
         url = "file://" + quote(str(prefix.own / CONSTRAINTS_FILE), errors="surrogateescape")
@@ -99,6 +102,7 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
         tuple(clears),
         mask=pinned.mask,
         drops=_drops(situation),
+        cures=cures,
         secret_constraints_in=situation.pip_files
         if any(without_login(u) != u for u in situation.pip_constraints)
         else (),
@@ -115,6 +119,7 @@ def with_opened_libraries(activation: Activation, prefix: Prefix, variants: Mapp
     folders = tuple(dict.fromkeys(os.path.dirname(path) for _, paths in sorted(preloads.items()) for path in paths))
     inside = f"{prefix.site}/"
     others = tuple(entry for entry in activation.prepends.get(LIBRARY_PATH, ()) if not entry.startswith(inside))
+
     prepends = {**activation.prepends, LIBRARY_PATH: (*folders, *others)}
     return replace(activation, prepends={name: lst for name, lst in prepends.items() if lst}, preloads=preloads)
 
@@ -133,6 +138,14 @@ def _prepends(
         # conda computes PATH before it runs the hooks, so an entry of ours would outlive deactivation.
         prepends.pop("PATH", None)
     return prepends
+
+
+def _cures(situation: Situation) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The variables and the library folders of this repair, and of earlier ones."""
+    state, repair = situation.environment.state, situation.request.repair or Repair()
+    earlier = state.activation if state else Activation("", "venv")
+    folders = dict.fromkeys((*earlier.prepends.get(LIBRARY_PATH, ()), *repair.library_folders))
+    return earlier.cures | dict(repair.sets), tuple(folders)
 
 
 def _drops(situation: Situation) -> dict[str, tuple[str, ...]]:

@@ -23,7 +23,7 @@ from gpuenv.plan.model import Packages, Plan, Workload
 from gpuenv.plan.options import Option, is_vendors, standing_demands
 from gpuenv.plan.picking import Picker
 from gpuenv.plan.planner import plan_around
-from gpuenv.plan.repairs import plan_of_packages_alone
+from gpuenv.plan.repairs import as_repair, plan_of_packages_alone
 from gpuenv.plan.variables import with_opened_libraries
 from gpuenv.privacy import without_login
 from gpuenv.rules.pins import bracketed, companion_range, pin_of
@@ -41,6 +41,8 @@ def plan_option(option: Option, learnt: Learnt) -> Plan:
             setting = setting._replace(situation=situation.intending(devel=True))
         pinned = companions if stack.build and _is_from_vendor(stack.build, situation) else ()
         plan = plan_around(setting, stack, _notes(option, learnt), pinned, any(p.variant.needs_runtime for p in picks))
+    if situation.request.repair:
+        plan = as_repair(plan, situation)
     opened = {pick.ask.package.module_of(pick.ask.name): pick.variant for pick in picks}
     state = replace(plan.state, activation=with_opened_libraries(plan.state.activation, plan.prefix, opened))
     packages = replace(plan.packages, replace=tuple(dict.fromkeys((*plan.packages.replace, *_rebuilt(option)))))
@@ -55,7 +57,8 @@ def _companions(option: Option, learnt: Learnt) -> list[str]:
     """Those that are named, needed or installed; all of them where nothing at all is named."""
     situation, build = option.setting.situation, option.stack.build
     wanted = {*learnt.arriving, *(wish.name for wish in option.reading.family), *situation.environment.distributions}
-    nothing_named = not situation.request.adding and all(wish.added for wish in situation.intent.wanted.wishes)
+    installing = not situation.request.adding and not situation.request.repair
+    nothing_named = installing and all(wish.added for wish in situation.intent.wanted.wishes)
     return [name for name in (build.companions if build else ()) if name in wanted or nothing_named]
 
 
@@ -97,6 +100,7 @@ def _workload(option: Option, companions: list[str], packages: Packages) -> Work
     roots += (Wish(wish.name, wish.extras, wish.releases) for wish in reading.family)
     roots += (Wish(name) for name in companions if name not in installed or name in packages.replace)
     roots += (parse_wish(text) for pick in picks for text in pick.variant.requires if not pick.served)
+    roots += (parse_wish(text) for pick in picks for text in pick.variant.headers if pick.compiles)
     excludes = [name for pick in option.picks for name in _stands_in_for(pick)]
     roots = [wish for wish in dict.fromkeys(roots) if wish.name not in excludes]
     constraints = _constraints(option)
@@ -152,6 +156,7 @@ def _constraints(option: Option) -> tuple[str, ...]:
         builds = FRAMEWORK.builds(stack.runtime.backend, option.setting.needs.machine, recipes)
         lines += (name + companion_range(build, name, builds) for name in build.companions)
     lines += (text for pick in option.picks for text in pick.variant.constraints)
+    lines += build.also if build else ()
     if situation.request.adding:
         lines += (f"{p.distribution}=={p.ask.present.dist.version}" for p in option.picks if p.kept and p.ask.present)
     return tuple(dict.fromkeys((*lines, *map(str, option.reading.constraints))))

@@ -17,6 +17,8 @@ _FATBIN_KINDS, _FATBIN_SUFFIXES = {1: "compute", 2: "sm"}, {0x100000: "a", 0x200
 
 def device_code_target(code: bytes, recipes: Recipes) -> str | None:
     """The target of a bare cubin or AMD code object; None for anything else."""
+    if code.startswith(_BUNDLE):  # Newer clangs wrap even a single code object.
+        return next(bundle_targets(code), None)
     if len(code) < 64 or code[:4] != b"\x7fELF":
         return None
     machine, flags = struct.unpack_from("<H", code, 18)[0], struct.unpack_from("<I", code, 48)[0]

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 Data = bytes | mmap.mmap
+_PT_GNU_STACK = 0x6474E551
 _DT_NEEDED, _DT_RUNPATH, _GLOBAL = 1, 29, 1
 
 
@@ -47,6 +48,12 @@ class Elf:
 
     def has_runpath(self) -> bool:
         return any(tag == _DT_RUNPATH for tag, _ in self._rows(".dynamic", "<qQ"))
+
+    def wants_executable_stack(self) -> bool:
+        """From its PT_GNU_STACK header."""
+        (table,), (size, count) = struct.unpack_from("<Q", self.data, 0x20), struct.unpack_from("<HH", self.data, 0x36)
+        headers = (struct.unpack_from("<II", self.data, table + index * size) for index in range(count))
+        return any(kind == _PT_GNU_STACK and flags & 1 for kind, flags in headers)
 
     def undefined(self) -> list[str]:
         strings = self.span(".dynstr")[0]

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from gpuenv.backends.kernels import LAUNCH_ADVICE, NO_DEVICE
 from gpuenv.errors import GpuenvError
+from gpuenv.host.system import driver_patience
 from gpuenv.model import archs
 from gpuenv.model.activation import MASK, OWN_MASK
 from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.rules.code import runs_on
 from gpuenv.verify.model import LaunchMode, StageResult, Trial
 
-LAUNCH_DEADLINE_S = 90
+_NOT_OURS_NOW = (2, 46)  # The card is full, or exclusive and busy.
 
 
 class Launch(NamedTuple):
@@ -32,7 +33,7 @@ def launch_stage(trial: Trial, mode: LaunchMode, code: Mapping[str, Path]) -> La
     served = _served(trial)
     try:
         _require_gpu(trial, served)
-        _require_driver(trial)
+
         if not code:
             why = (
                 "the compile stage failed" if trial.state.toolchain else "there is no compiler to build the kernel with"
@@ -66,6 +67,8 @@ def _require_gpu(trial: Trial, served: Collection[str]) -> None:
     state, host = trial.state, trial.inspection.host
     if state.backend == CPU:
         raise _NoGpu("this is a CPU environment")
+    if trial.backend.was_given_no_gpu(host):
+        raise _NoGpu("this container was given no GPU")
     present = [gpu for gpu in host.gpus if gpu.usable and gpu.backend == state.backend]
     # Under WSL the GPU may be there although Windows could not be asked about it.
     unseen = host.wsl and host.wsl.adapter_problem and host.wsl.dxg
@@ -82,29 +85,30 @@ def _require_gpu(trial: Trial, served: Collection[str]) -> None:
         raise _NoGpu(mismatch)
 
 
-def _require_driver(trial: Trial) -> None:
+def _driver_fault(trial: Trial) -> str | None:
+    """It only explains a launch that has failed: a driver that seems slow or too old may work all the same."""
     host, toolchain = trial.inspection.host, trial.state.toolchain
     driver = trial.backend.driver_of(host)
-    if driver and host.nvidia_driver and host.nvidia_driver.state == "hanging":
-        raise GpuenvError(trial.backend.driver_fault(host) or "")
     if (
         driver
         and toolchain
         and (misfit := trial.backend.driver_misfit(toolchain.version, driver, trial.inspection.recipes))
     ):
-        cure = "Upgrade the driver, or run `gpuenv install` again for this machine"
-        raise GpuenvError(f"the driver is too old: {misfit.text}. {cure}")
+        return (
+            f"the driver is too old: {misfit.text}. Upgrade the driver, or run `gpuenv install` again for this machine"
+        )
+    return trial.backend.driver_fault(host)
 
 
 def _launch(trial: Trial, code: Mapping[str, Path]) -> str:
     assert trial.state.toolchain
-    launcher, fault = trial.backend.launcher(trial.state.toolchain), trial.backend.driver_fault(trial.inspection.host)
+    launcher, fault = trial.backend.launcher(trial.state.toolchain), _driver_fault(trial)
     job = {
         "backend": trial.state.backend,
         "libraries": launcher.libraries,
         "code": {g: str(f) for g, f in code.items()},
     }
-    report = trial.ask(launcher.child, job, LAUNCH_DEADLINE_S)
+    report = trial.ask(launcher.child, job, driver_patience(trial.environ))
     tried = [gpu for gpu in report.get("gpus", ()) if gpu["result"] != "no-code"]
     shows_none = not tried and ("gpus" in report or report.get("status") == NO_DEVICE)
     if shows_none and not fault and (masks := _users_masks(trial.environ, launcher.masks)):
@@ -118,14 +122,19 @@ def _launch(trial: Trial, code: Mapping[str, Path]) -> str:
 
 
 def _verdict(tried: list[dict[str, Any]], fault: str | None) -> str:
+    proven = {gpu["arch"] for gpu in tried if gpu["result"] == "passed"}
+    taken = [gpu for gpu in tried if gpu.get("status") in _NOT_OURS_NOW and gpu["arch"] in proven]
+    tried = [gpu for gpu in tried if gpu not in taken]
     if failed := [gpu for gpu in tried if gpu["result"] != "passed"]:
-        first = failed[0]
+        first = min(failed, key=lambda gpu: gpu.get("status") in _NOT_OURS_NOW)
         more = f" (and on {len(failed) - 1} more)" if failed[1:] else ""
         raise _failure(
             f"on GPU {first['index']} ({first['name']}){more}, {first['result']}", first.get("status"), fault
         )
     names = ", ".join(f"GPU {gpu['index']} ({gpu['name']}, {gpu['arch']})" for gpu in tried)
-    return f"the kernel's results equal the CPU's on {names}"
+    return f"the kernel's results equal the CPU's on {names}" + "".join(
+        f"; GPU {gpu['index']} is full or busy" for gpu in taken
+    )
 
 
 def _users_masks(environ: Mapping[str, str], names: Iterable[str]) -> str:

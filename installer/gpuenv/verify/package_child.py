@@ -3,6 +3,8 @@
 Its argument is JSON: `steps` of code, and `libraries` that must load by name. It prints JSON.
 """
 
+from __future__ import annotations
+
 import ctypes
 import json
 import runpy

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from gpuenv.facts.inspection import Inspection
+from gpuenv.host.system import driver_patience
 from gpuenv.model.state import State
 from gpuenv.progress import Progress
 from gpuenv.verify.building import compile_stage, load_stage
@@ -39,6 +40,8 @@ def verify(inspection: Inspection, state: State, mode: LaunchMode, progress: Pro
         progress.step("Verifying")
         compiled, code = compile_stage(trial)
         loaded = load_stage(trial, compiled)
+        if mode != "never" and inspection.host.nvidia_driver and inspection.host.nvidia_driver.state == "hanging":
+            progress.step(f"Waiting up to {driver_patience(variables):.0f} s for the driver to start")
         launch = launch_stage(trial, mode, code)
         return [
             compiled,

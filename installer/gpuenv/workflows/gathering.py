@@ -16,6 +16,7 @@ from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.detect import detect_host
 from gpuenv.host.system import System
+from gpuenv.model.activation import ACTIVE
 from gpuenv.model.problem import Problem
 from gpuenv.model.request import Request
 from gpuenv.plan.intent import recall
@@ -45,10 +46,14 @@ def gather(
 
 def with_environment(situation: Situation, environment: Environment) -> Situation:
     """The same machine and request, with this environment and its framework."""
-    installed = FRAMEWORK.read(environment.prefix.site, environment.distributions)
+    state, environ = environment.state, situation.environ
+    if state and environ.get(ACTIVE) != state.activation.prefix:
+        environ = state.activation.in_effect(environ, situation.host.node_order)
+    environment = with_import_path(environment, environ)
+    installed = FRAMEWORK.read(environment.site_of(FRAMEWORK.name), environment.visible)
     if installed:
         installed = replace(installed, conda_owned=environment.conda_owns(FRAMEWORK.name))
-    environment = with_import_path(environment, situation.environ)
+
     return replace(situation, environment=environment, installed=installed, demands=FRAMEWORK.demands(environment))
 
 

@@ -18,10 +18,11 @@ from gpuenv.model.state import State
 from gpuenv.model.vendors import CPU
 from gpuenv.plan.additions import settle_addition
 from gpuenv.plan.asks import Learnt
+from gpuenv.plan.fixes import make_repair_plan
 from gpuenv.plan.model import Plan
 from gpuenv.plan.options import rank_options
 from gpuenv.plan.planner import Setting, make_plan, settle
-from gpuenv.plan.repairs import make_repair_plan
+from gpuenv.plan.repairs import repairing
 from gpuenv.plan.workloads import plan_option
 from gpuenv.privacy import without_credentials
 from gpuenv.resolve.search import resolve, resolve_stack
@@ -109,14 +110,17 @@ def _demand_in(explanation: str, situation: Situation) -> str | None:
     return f"{found[-1][0]} requires {found[-1][1].rstrip(',')}, and the environment is pinned to {situation.installed}"
 
 
-def plan_fix(situation: Situation, system: System) -> tuple[list[Problem], Plan | None]:
+def plan_fix(situation: Situation, system: System, depth: Depth = "offline") -> tuple[list[Problem], Plan | None]:
     """The errors and warnings, and the plan that cures those which can be cured."""
     inspection = inspect(situation, system)
     problems = [problem for problem in examine(inspection) if problem.severity != "info"]
     repairs = [problem.repair for problem in problems if problem.repair]
     if not repairs:
         return problems, None
-    return problems, make_repair_plan(situation, inspection.backend or CPU, functools.reduce(operator.or_, repairs))
+    backend, repair = inspection.backend or CPU, functools.reduce(operator.or_, repairs)
+    if repair.packages and depth != "offline":
+        return problems, resolve(settle(repairing(situation, backend, repair)))
+    return problems, make_repair_plan(situation, backend, repair)
 
 
 def refuse_if_blocked(plan: Plan, situation: Situation, launching: bool) -> None:

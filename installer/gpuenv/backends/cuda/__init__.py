@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from gpuenv.backends.cuda import checks, compilers, drivers, host_compiler, provision, releases
+from gpuenv.backends.cuda import checks, compilers, drivers, host_compiler, provision, releases, starting
 from gpuenv.backends.cuda.root import cuda_root
 from gpuenv.backends.kernels import KERNELS
 from gpuenv.backends.protocol import Backend, Launcher, Order
@@ -29,7 +29,8 @@ class Cuda(Backend):
     programs = ("nvcc", "ptxas")
     parts = releases.PARTS
     conda_pin = "cuda-version"
-    checks_anywhere = checks.ANYWHERE
+    checks_anywhere = (starting.driver_stack, *checks.ANYWHERE)
+    faults_in_log = staticmethod(checks.faults_in_log)
     checks = checks.OWN
 
     expand = staticmethod(releases.expand)
@@ -41,6 +42,7 @@ class Cuda(Backend):
     driver_of = staticmethod(drivers.driver_of)
     driver_misfit = staticmethod(drivers.driver_misfit)
     oldest_driver = staticmethod(drivers.oldest_driver)
+    was_given_no_gpu = staticmethod(drivers.was_given_no_gpu)
     driver_fault = staticmethod(drivers.driver_fault)
     driver_advice = staticmethod(drivers.driver_advice)
     drivers = staticmethod(drivers.drivers_to_plan_for)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuenv.backends.cuda.drivers import driver_advice, driver_misfit, driver_of, nvidia_cure
+from gpuenv.backends.cuda.drivers import driver_misfit, driver_of
 from gpuenv.backends.cuda.host_compiler import default_problem, limits_of
 from gpuenv.backends.cuda.releases import release_lacks, works_with
 from gpuenv.backends.visibility import hidden_gpus, view_through
@@ -16,42 +16,12 @@ from gpuenv.facts.reports import (
     PROVIDE_COMPILER,
     builds_take,
     compiler_problem,
-    driver_severity,
-    no_access,
     versions_of,
 )
-from gpuenv.host.nvidia_userland import STUB_STATUS
-from gpuenv.model.host import NvidiaDriver
 from gpuenv.model.problem import BY_FIX, Problem, Repair
 from gpuenv.versions import first_dotted, major_minor, major_of
 
 _LINUX_DRIVERS = ("lib/*-linux-gnu/libcuda.so.[0-9][0-9][0-9].*", "lib*/libcuda.so.[0-9][0-9][0-9].*")
-
-
-def driver_stack(inspection: Inspection) -> Iterator[Problem]:
-    """A driver that is there and does not work. Its cures need root, so they are only ever advice."""
-    host, driver, system = inspection.host, inspection.host.nvidia_driver, inspection.system
-    if not driver or driver.state == "absent" or (host.wsl and not host.wsl.dxg):
-        return
-    if system.exists("/dev/nvidiactl") and not system.can_open("/dev/nvidiactl"):
-        yield no_access(inspection, "cuda", "/dev/nvidiactl")
-    elif driver.state != "fine" and driver.status != STUB_STATUS:
-        versions = {"the kernel module": driver.version, "the libraries": driver.library_version}
-        evidence = (driver.detail, *(f"{part}: {version}" for part, version in versions.items() if version))
-        severity, summary = driver_severity(inspection, "cuda"), f"the NVIDIA driver is {driver.state}"
-        yield Problem(f"nvidia-driver-{driver.state}", severity, summary, evidence, _driver_remedy(inspection, driver))
-
-
-def _driver_remedy(inspection: Inspection, driver: NvidiaDriver) -> str:
-    host = inspection.host
-    cure = f"{nvidia_cure(driver, host)}."
-    if driver.state == "broken" and not host.wsl:
-        return (
-            f"{cure} Outside a container: {driver_advice(inspection)}" if host.container else driver_advice(inspection)
-        )
-    if driver.state == "mismatched" and host.container:
-        return f"{cure} If the driver was upgraded since the machine started, reboot it."
-    return cure
 
 
 def driver_change(inspection: Inspection) -> Iterator[Problem]:
@@ -59,9 +29,7 @@ def driver_change(inspection: Inspection) -> Iterator[Problem]:
     state, driver = inspection.state, inspection.host.nvidia_driver
     if state and state.driver and driver and driver.version and major_of(driver.version) != major_of(state.driver):
         evidence = (f"it was {state.driver} at install, and is {driver.version}",)
-        remedy = (
-            "`gpuenv fix` follows it where the build no longer fits; `gpuenv install` takes the newest build that does."
-        )
+        remedy = "Nothing to do while the build still fits. `gpuenv install` takes the newest that does."
         yield Problem("driver-changed", "info", "the NVIDIA driver has changed since the install", evidence, remedy)
 
 
@@ -132,6 +100,8 @@ def nvcc_release(inspection: Inspection) -> Iterator[Problem]:
 
 def _driver_problem(inspection: Inspection, version: str) -> str | None:
     driver = driver_of(inspection.host)
+    if driver and major_of(driver.runtime or "") >= major_of(version):
+        return None  # Its libraries say so, also where they are forward-compatibility ones.
     misfit = driver_misfit(version, driver, inspection.recipes) if driver else None
     return misfit.text if misfit and misfit.cure else None
 
@@ -145,6 +115,9 @@ def ptxas(inspection: Inspection) -> Iterator[Problem]:
         if problem := _ptxas_problem(inspection, path):
             summary, evidence = "Triton is given a ptxas that does not fit", (inspection.setting(name), problem)
             yield Problem("ptxas-unfit", "error", summary, evidence, COMPILER_REMEDY, PROVIDE_COMPILER)
+    elif problem := _bundled_ptxas_problem(inspection):
+        summary, evidence = "Triton's own ptxas does not fit the GPU", (problem, f"{name} is unset")
+        yield Problem("ptxas-unfit", "error", summary, evidence, COMPILER_REMEDY, PROVIDE_COMPILER)
     elif victim := inspection.affected_by("needs-older-ptxas"):
         too_new = f"its own ptxas is too new for {driver_of(inspection.host)}, and {name} is unset"
         summary = "the driver will reject Triton's kernels"
@@ -153,8 +126,40 @@ def ptxas(inspection: Inspection) -> Iterator[Problem]:
         )
 
 
+def _bundled_ptxas_problem(inspection: Inspection) -> str | None:
+    """Later releases bundle a second one for the newest GPUs."""
+    folder = inspection.distributions["triton"].info.parent / "triton/backends/nvidia/bin"
+    versions = [version for program in folder.glob("ptxas*") if (version := _release_of(inspection, str(program)))]
+    lacking = [
+        arch
+        for arch in inspection.targets
+        if versions and all(release_lacks(v, [arch], inspection.recipes) for v in versions)
+    ]
+    return f"its ptxas is release {' and '.join(versions)}, and cannot build {', '.join(lacking)}" if lacking else None
+
+
+def _release_of(inspection: Inspection, program: str) -> str | None:
+    return first_dotted(inspection.system.run(program, "--version", timeout=30).stdout.partition("release ")[2])
+
+
+def faults_in_log(log: str, inspection: Inspection) -> Iterator[Problem]:
+    """conda solves for the machine that it runs on, which on a login node has no GPU."""
+    name = "CONDA_OVERRIDE_CUDA"
+    if "__cuda" in log and not inspection.host.gpus_for("cuda") and not inspection.variables.get(name):
+        remedy = f"Set {name} to the CUDA version of the GPU nodes, as in `export {name}=12.6`, and run conda again."
+        evidence = (f"this machine has no NVIDIA driver, and {name} is unset",)
+        yield Problem(
+            "conda-sees-no-gpu",
+            "warning",
+            "conda will not install CUDA builds here",
+            evidence,
+            remedy,
+            clues=("__cuda",),
+        )
+
+
 def _ptxas_problem(inspection: Inspection, path: str) -> str | None:
-    version = first_dotted(inspection.system.run(path, "--version", timeout=3).stdout.partition("release ")[2])
+    version = _release_of(inspection, path)
     if not version:
         return "it does not run"
     if missing := release_lacks(version, inspection.compile_targets, inspection.recipes):
@@ -167,6 +172,10 @@ def host_compiler(inspection: Inspection) -> Iterator[Problem]:
     toolkit = inspection.working_toolkit
     if not toolkit or not toolkit.version or not (inspection.builds_gpu_code or inspection.host.compilers):
         return
+    if any(not compiler.version for compiler in inspection.host.compilers if compiler.source in ("CC", "CXX")) and (
+        inspection.consumers or inspection.named("c-consumers")
+    ):
+        return  # A variable names a program that is gone, which has a finding of its own.
     if pinned := inspection.toolchain and inspection.toolchain.host_cxx:
         problem = None if os.path.exists(pinned.path) else f"the pinned {pinned.path} is gone"
     else:
@@ -177,7 +186,7 @@ def host_compiler(inspection: Inspection) -> Iterator[Problem]:
         yield compiler_problem(inspection, "host-compiler-unfit", summary, problem, f"builds take {toolkit.compiler}")
 
 
-ANYWHERE: tuple[Check, ...] = (driver_stack, driver_change)
+ANYWHERE: tuple[Check, ...] = (driver_change,)
 OWN: tuple[Check, ...] = (
     linux_driver_in_wsl,
     stubs,

@@ -23,6 +23,12 @@ def driver_of(host: Host) -> Driver | None:
     return Driver(min(filter(None, versions), key=numbers, default=None), bool(host.wsl), driver.cuda)
 
 
+def was_given_no_gpu(host: Host) -> bool:
+    """A container sees the host's cards in sysfs even then, as in `docker build`."""
+    driver = host.nvidia_driver
+    return bool(driver and driver.state == "broken" and not driver.has_device and host.container and not host.wsl)
+
+
 def drivers_to_plan_for(situation: Situation, targets: Sequence[str]) -> tuple[Driver, ...]:
     """The one that was named, else those of the target machines."""
     hosts, named = situation.target_hosts, situation.intent.driver
@@ -100,7 +106,12 @@ def nvidia_cure(driver: NvidiaDriver, host: Host) -> str:
     if host.wsl:
         return "Update the driver in Windows and run `wsl --shutdown` there; never install a Linux driver inside WSL"
     if driver.state == "hanging":
-        return "See `sudo dmesg | grep -i nvrm`, then reboot"
+        return (
+            "It may only be slow, without persistence mode. If it never answers, "
+            "see `sudo dmesg | grep -i nvrm` and reboot"
+        )
+    if host.container and driver.status == 999:
+        return "Restart the container: it has lost its GPUs, as happens after `systemctl daemon-reload` on the host"
     if host.container:
         return "Start the container with its GPUs and the host's own libraries (`--gpus all`; Apptainer: `--nv`)"
     if driver.state == "mismatched":

@@ -4,6 +4,8 @@ Its argument is JSON: `backend`, `libraries` to try, and `code`, a file for each
 `error` and `status`, or `gpus`, each with `index`, `name`, `arch` and `result` (`passed`, `no-code` or a cause).
 """
 
+from __future__ import annotations
+
 import array
 import ctypes
 import json
@@ -72,7 +74,7 @@ class Driver:
             self.call("SetDevice", device)
 
 
-def expected(values: "array.array[int]") -> list[int]:
+def expected(values: array.array[int]) -> list[int]:
     return [((value * 2654435761) ^ (values[-1 - i] + i)) & 0xFFFFFFFF for i, value in enumerate(values)]
 
 
@@ -89,7 +91,7 @@ def launch(driver: Driver, code: bytes) -> str:
     driver.call("DeviceSynchronize")
     result = ctypes.create_string_buffer(size.value)
     driver.call("MemcpyDtoH", result, target, size)
-    pairs = zip(array.array("I", result.raw), expected(array.array("I", data)), strict=True)
+    pairs = zip(array.array("I", result.raw), expected(array.array("I", data)))  # noqa: B905 (Python 3.8)
     wrong = sum(got != wanted for got, wanted in pairs)
     return f"the kernel was launched, but {wrong} of {COUNT} results differ from the CPU's" if wrong else "passed"
 
@@ -101,12 +103,12 @@ def try_gpu(driver: Driver, index: int, code: dict[str, str]) -> dict[str, objec
         driver.call("DeviceGet", byref(device), index)
         driver.call("DeviceGetName", name, len(name), device)
         arch = driver.arch(device)
-        report |= {"name": name.value.decode(errors="replace"), "arch": arch, "result": "no-code"}
+        report.update({"name": name.value.decode(errors="replace"), "arch": arch, "result": "no-code"})
         if arch in code:
             driver.select(device)
             report["result"] = launch(driver, Path(code[arch]).read_bytes())
     except CallFailed as failure:
-        report |= {"result": str(failure), "status": failure.status}
+        report.update({"result": str(failure), "status": failure.status})
     return report
 
 

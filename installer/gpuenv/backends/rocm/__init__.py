@@ -34,7 +34,8 @@ class Rocm(Backend):
     parts = releases.PARTS
     kernel_prelude = "#include <hip/hip_runtime.h>\n#line 1\n"  # nvcc includes its own unasked.
     has_devel = True
-    checks_anywhere = checks.ANYWHERE
+    compiler_trips_on_spaces = True
+    package_checks = (checks.placeholders,)
     checks = checks.OWN
 
     expand = staticmethod(releases.expand)
@@ -50,6 +51,9 @@ class Rocm(Backend):
 
     def arch_of_model(self, model: str, recipes: Recipes) -> str | None:
         return arch_from_name(recipes.amd_arch, model) or arch_from_name(recipes.amd_arch, f"RX {model}")
+
+    def was_given_no_gpu(self, host: Host) -> bool:
+        return bool(host.container and host.amd_driver and host.amd_driver.state == "no-device")
 
     def driver_advice(self, inspection: Inspection) -> str:
         return "Run `sudo modprobe amdgpu`. If that fails, the kernel is too old for the card, or nomodeset is on."
@@ -84,7 +88,9 @@ class Rocm(Backend):
     def root(self, prefix: Prefix, state: State, system: System) -> Tree:
         if not state.toolchain or state.toolchain.kind != "rocm-core":
             return {}
-        return rocm_overlay(Path(state.toolchain.base), prefix.own / "rocm", state.compile_archs, system)
+        return rocm_overlay(
+            Path(state.toolchain.base), prefix.own / "rocm", state.compile_archs, system, state.toolchain.host_cxx
+        )
 
     def compiler(self, toolchain: Toolchain, environ: Mapping[str, str], folder: Path) -> Compiler:
         return sdk.Hipcc(toolchain, environ, folder)

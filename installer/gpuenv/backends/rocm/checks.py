@@ -1,6 +1,9 @@
 """What doctor looks for on AMD machines and in ROCm environments."""
 
+import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from gpuenv.backends.rocm.machine import (
     BRIDGE_COMMAND,
@@ -14,11 +17,20 @@ from gpuenv.backends.rocm.machine import (
 from gpuenv.backends.rocm.releases import OVERRIDE, override_target, presented_as, same_release
 from gpuenv.backends.visibility import hidden_gpus, view_through
 from gpuenv.facts.inspection import Check, Inspection
-from gpuenv.facts.reports import PIN, PROVIDE_COMPILER, builds_take, compiler_problem, no_access, versions_of
+from gpuenv.facts.reports import (
+    COMPILER_REMEDY,
+    PIN,
+    PROVIDE_COMPILER,
+    builds_take,
+    compiler_problem,
+    no_access,
+    versions_of,
+)
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.activation import MASK, OWN_MASK
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.rules.masks import MASK_ADVICE
+from gpuenv.versions import at_least
 
 _NO_BRIDGE = "ROCm cannot reach the Windows driver"
 
@@ -52,7 +64,14 @@ def driver_stack(inspection: Inspection) -> Iterator[Problem]:
         yield no_access(inspection, "rocm", driver.source)
         return
     name = "amd-driver-absent" if driver.state == "absent" else "device-missing"
-    yield Problem(name, "error", "ROCm cannot open the GPU", (driver.detail,), f"{amd_cure(driver, host)}.")
+    building = host.container and driver.state == "no-device" and inspection.state and not inspection.state.detected
+    yield Problem(
+        name,
+        "info" if building else "error",
+        "ROCm cannot open the GPU",
+        (driver.detail,),
+        f"{amd_cure(driver, host)}.",
+    )
 
 
 def _loaded_release(inspection: Inspection) -> str | None:
@@ -67,23 +86,48 @@ def wsl_bridge(inspection: Inspection) -> Iterator[Problem]:
     site, system = inspection.prefix.site, inspection.system
     if not inspection.host.wsl or not site or not _loaded_release(inspection):
         return
+    if not at_least(_loaded_release(inspection) or "", inspection.recipes.wsl["rocm"].bridge_from):
+        yield from _runtime_before_the_bridge(site)
+        return
     bridge = site / "_rocm_sdk_core/lib/librocdxg.so"
     if versioned := sorted(bridge.parent.glob("librocdxg.so.*")):
         if not bridge.exists():
             evidence = (f"{versioned[0]} lacks the name {bridge.name}",)
             yield Problem("wsl-bridge", "error", _NO_BRIDGE, evidence, f"{BY_FIX} to link it.", PIN)
         return
-    in_system = system.find("/opt", "rocm*/lib/librocdxg.so") or system.find("/usr/lib", "*/librocdxg.so")
+    in_system = (
+        system.find("/opt", "rocm*/lib/librocdxg.so")
+        or system.find("/usr/lib", "*/librocdxg.so")
+        or system.exists("/usr/lib/librocdxg.so")
+    )
     if not in_system and not (site / FRAMEWORK.library_folder / bridge.name).exists():
         remedy = f"Run `gpuenv install` for wheels that hold it, or install {INSTALL_BRIDGE}: {BRIDGE_COMMAND}."
         evidence = ("there is no librocdxg in the environment or the system",)
         yield Problem("wsl-bridge", "error", _NO_BRIDGE, evidence, remedy)
 
 
+def _runtime_before_the_bridge(site: Path) -> Iterator[Problem]:
+    """Those releases reach Windows only with the libhsa-runtime64 of AMD's WSL package in place of the wheel's."""
+    for library in (site / FRAMEWORK.library_folder).glob("libhsa-runtime64.so*"):
+        if library.exists() and b"dxcore" not in library.read_bytes():
+            remedy = (
+                f"{BY_FIX} for a newer build, or copy /opt/rocm/lib/libhsa-runtime64.so.1 of AMD's WSL package over it."
+            )
+            yield Problem(
+                "wsl-bridge",
+                "error",
+                _NO_BRIDGE,
+                (f"{library} is the one for native Linux",),
+                remedy,
+                Repair(build=True),
+            )
+            return
+
+
 def wsl_variable(inspection: Inspection) -> Iterator[Problem]:
     """The switch that makes ROCm look for WSL's GPU."""
     name, release = "HSA_ENABLE_DXG_DETECTION", _loaded_release(inspection)
-    if not inspection.host.wsl or not release:
+    if not inspection.host.wsl or not release or not at_least(release, inspection.recipes.wsl["rocm"].bridge_from):
         return
     value = inspection.variables.get(name)
     if value == "0" or (not value and needs_dxg_variable(release, inspection.recipes)):
@@ -150,16 +194,32 @@ def sdk(inspection: Inspection) -> Iterator[Problem]:
 
 
 def host_compiler(inspection: Inspection) -> Iterator[Problem]:
-    """HIP takes its C++ headers from a g++."""
-    if (
-        inspection.working_toolkit
-        and inspection.consumers
-        and not any(cxx.complete for cxx in inspection.host.compilers)
-    ):
-        remedy = f"Run `{inspection.root_commands.compiler}`." if inspection.root_commands else "Install g++."
-        summary = "HIP has no C++ headers to build with"
-        yield Problem("host-compiler-unfit", "error", summary, ("no g++ compiles C++ here",), remedy)
+    """HIP takes its C++ headers from the newest GCC folder, whether or not that has any."""
+    toolkit, commands = inspection.working_toolkit, inspection.root_commands
+    if not toolkit or not inspection.builds_gpu_code:
+        return
+    summary, pinned = "HIP has no C++ headers to build with", inspection.toolchain and inspection.toolchain.host_cxx
+    if not pinned and not any(cxx.complete for cxx in inspection.host.compilers):
+        repair = PROVIDE_COMPILER if toolkit.layout in ("gpuenv", "rocm-sdk-core") else None
+        advice = f"Run `{commands.compiler}`." if commands else "Install g++."
+        yield Problem(
+            "host-compiler-unfit",
+            "error",
+            summary,
+            ("no g++ compiles C++ here",),
+            COMPILER_REMEDY if repair else advice,
+            repair,
+        )
+    elif "clang" in toolkit.parts:
+        asked = ("-v", "-E", "-x", "c++", "-include", "cmath", os.devnull, "-o", os.devnull)
+        said = inspection.system.run(f"{toolkit.parts['clang']}/clang++", *asked, timeout=60).stderr
+        if "file not found" in said and (chosen := re.search(r"Selected GCC installation: (.*/(\d+)[\d.]*)", said)):
+            remedy = (
+                f"Install that GCC's C++ headers; on Debian and Ubuntu, `sudo apt install libstdc++-{chosen[2]}-dev`."
+            )
+            yield Problem(
+                "host-compiler-unfit", "error", summary, (f"clang takes {chosen[1]}, which has no cmath",), remedy
+            )
 
 
-ANYWHERE: tuple[Check, ...] = (placeholders,)
 OWN: tuple[Check, ...] = (driver_stack, wsl_bridge, wsl_variable, masks, override, sdk, host_compiler)

@@ -8,6 +8,7 @@ from gpuenv.errors import GpuenvError
 from gpuenv.host.amd_toolkits import rocm_parts
 from gpuenv.host.system import System
 from gpuenv.model.host import Toolkit
+from gpuenv.model.toolchain import HostCxx
 from gpuenv.rules.toolkits import missing_parts
 from gpuenv.toolchain.tree import Link, Text, Tree, entries, linker_names, wrapper
 
@@ -15,7 +16,9 @@ _TEMPLATES = Path(__file__).with_name("templates")
 _DRIVERS = ("clang", "clang++", "amdclang", "amdclang++")
 
 
-def rocm_overlay(core: Path, root: Path, archs: tuple[str, ...], system: System) -> Tree:
+def rocm_overlay(
+    core: Path, root: Path, archs: tuple[str, ...], system: System, host_cxx: HostCxx | None = None
+) -> Tree:
     """Links into the wheel, with what builds expect and it lacks."""
     llvm = core / "lib/llvm"
     libraries = [entry.name for entry in entries(core / "lib")]
@@ -39,6 +42,7 @@ def rocm_overlay(core: Path, root: Path, archs: tuple[str, ...], system: System)
         f"--rocm-path={root}",
         "-isystem",
         f"{root}/include",
+        *_fetched_gcc_flags(host_cxx),
         "--end-no-unused-arguments",
     )
     tree |= {
@@ -51,6 +55,21 @@ def rocm_overlay(core: Path, root: Path, archs: tuple[str, ...], system: System)
         text = (_TEMPLATES / name.partition("/")[2]).read_text()
         tree[f"lib/cmake/{name}"] = Text(re.sub("@[A-Z]+@", lambda found: values[found[0]], text))
     return tree
+
+
+def _fetched_gcc_flags(host_cxx: HostCxx | None) -> list[str]:
+    """clang takes the C++ headers, the C library and the linker from there."""
+    if not host_cxx or not host_cxx.conda_specs:
+        return []
+    home, triple = Path(host_cxx.path).parents[1], Path(host_cxx.path).name.removesuffix("-g++")
+    install = max((home / "lib/gcc" / triple).iterdir())
+    headers = [folder for base in (install / "include/c++",) for folder in (base, base / triple)]
+    return [
+        f"--gcc-install-dir={install}",
+        f"--sysroot={home / triple}/sysroot",
+        f"-B{home / triple}/bin",
+        *(f"-idirafter{folder}" for folder in headers),
+    ]
 
 
 def _hip_version(core: Path) -> str:

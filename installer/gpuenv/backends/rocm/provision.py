@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuenv.backends.host_compilers import pinned_to, wrapped_conda_cxx
+from gpuenv.backends.host_compilers import gcc_from_conda_forge, pinned_to, wrapped_conda_cxx
 from gpuenv.backends.protocol import Order
 from gpuenv.backends.rocm.releases import PARTS, same_release
 from gpuenv.facts.situation import Situation
@@ -19,6 +19,7 @@ _CORE_NOTE = (
     "the core SDK builds plain HIP kernels. Typical torch extensions include math library headers and "
     "need `gpuenv install --devel`"
 )
+_OLDEST_GCC, _NEWEST_GCC = 11, 14
 _WHEEL_FOLDERS = {
     "bin": "bin",
     "lib": "lib",
@@ -54,7 +55,7 @@ def provide(order: Order, notes: Notebook) -> Provision:
         return Provision()
     adopted = bool(core and core.version == version)
     toolchain = _over_system(system) if system else _from_wheels(version, devel, adopted, order.prefix, notes)
-    toolchain = pinned_to(toolchain, _host_cxx(order, notes), order.prefix)
+    toolchain = pinned_to(toolchain, _host_cxx(order, toolchain, notes), order.prefix)
     has_devel = _has(situation, "rocm-sdk-devel", version)
     complete = (system or (adopted and (has_devel or not devel))) and not order.libraries
     if runtime.self_contained or (not order.stack.incoming and complete):
@@ -81,9 +82,13 @@ def _extras(order: Order, devel: bool) -> list[str]:
     return ["libraries", *(["devel"] if devel else []), *device_extras(order.stack.runtime, order.targets)]
 
 
-def _host_cxx(order: Order, notes: Notebook) -> HostCxx | None:
+def _host_cxx(order: Order, toolchain: Toolchain, notes: Notebook) -> HostCxx | None:
     host = order.situation.host
     if not any(compiler.complete for compiler in host.compilers):
+        if toolchain.kind == "rocm-core":  # Only gpuenv's own wrappers can lead clang to it.
+            fetched = gcc_from_conda_forge(order, _OLDEST_GCC, _NEWEST_GCC)
+            notes.reasons.append(f"host compiler gcc {fetched.version}, from conda-forge: no g++ compiles C++ here")
+            return fetched
         notes.warnings.append(
             "HIP needs the C++ headers and linker of a g++; install one with your distribution's packages"
         )

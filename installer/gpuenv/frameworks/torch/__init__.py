@@ -24,4 +24,5 @@ class Torch:
     in_this_process = staticmethod(installed.in_this_process)
     demands = staticmethod(installed.demands)
     gaps = staticmethod(kernels.gaps)
+    build_locks = staticmethod(kernels.build_locks)
     spoof = staticmethod(spoofing.spoof)

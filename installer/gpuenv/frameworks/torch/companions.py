@@ -2,13 +2,14 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gpuenv.environment.distributions import Distribution, allows, normalise
+from gpuenv.environment.conda_records import owner_of
+from gpuenv.environment.distributions import Distribution, allows, normalise, source_folder
 from gpuenv.facts.extensions import Extension, wheel_library_folders
 from gpuenv.facts.inspection import Inspection
-from gpuenv.facts.reports import rebuild_command
+from gpuenv.facts.reports import has_source, rebuild_command
 from gpuenv.frameworks.torch.installed import FAMILY
 from gpuenv.model.builds import InstalledBuild
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
@@ -35,22 +36,44 @@ def companions(inspection: Inspection) -> Iterator[Problem]:
         if name in tied and (extension := inspection.extensions.get(name)):
             evidence += [*_other_runtime(inspection, extension, torch), *_missing_symbols(inspection, extension)]
         if evidence:
-            repair = _matching_release(inspection, name)
+            repair = _matching_release(inspection, name) or _other_variant(inspection, dist)
             remedy = f"{BY_FIX} to install the release that matches." if repair else _advice(inspection, dist, torch)
             summary = f"{name} {dist.version} does not match {torch}"
             severity: Severity = "error" if name in tied else "warning"
-            yield Problem("companion-mismatch", severity, summary, tuple(evidence), remedy, repair, (name,))
+            yield Problem(
+                "companion-mismatch", severity, summary, tuple(evidence), remedy, repair, (name,), _clues(evidence)
+            )
+
+
+def _clues(evidence: Iterable[str]) -> tuple[str, ...]:
+    return tuple(re.findall(r"_Z\w+|lib[\w-]+\.so[.\d]*", " ".join(evidence)))
+
+
+def _other_variant(inspection: Inspection, dist: Distribution) -> Repair | None:
+    """For a published build of a package that the recipes know."""
+    name = inspection.recipes.packages_by_name.get(dist.name, ("",))[0]
+    if not name or source_folder(dist) or inspection.environment.conda_owns(dist.name):
+        return None
+    return Repair(packages=(name,), replace=(dist.name,))
 
 
 def _advice(inspection: Inspection, dist: Distribution, torch: InstalledBuild) -> str:
     if dist.name in inspection.situation.demands and dist.name not in inspection.extensions:
-        return "Install a release that accepts this torch, or another torch with `gpuenv install --torch`."
+        return (
+            "Install a release that accepts this torch, or name both in `gpuenv "
+            "install`, which takes a torch that fits."
+        )
+    if not has_source(dist, inspection.recipes):
+        return f"Install the release of {dist.name} that is built for {torch}."
     return f"Install its build for {torch}, or in the activated environment {rebuild_command(dist)}."
 
 
 def _matching_release(inspection: Inspection, name: str) -> Repair | None:
-    build = inspection.known_build
-    if not build or name not in build.companions or inspection.environment.conda_owns("torch"):
+    build, environment = inspection.known_build, inspection.environment
+    if name in FAMILY and environment.conda_owns("torch"):
+        owner = owner_of(environment.distributions["torch"].info, inspection.prefix.path, environment.conda_packages)
+        return Repair(replace=(name,), conda=(name, owner.spec)) if owner and owner.from_conda_forge else None
+    if not build or name not in build.companions:
         return None
     pin = pin_of(build, name, inspection.targets, mirrored=bool(inspection.situation.request.remembered.index_url))
     if pin.from_vendor:
@@ -135,9 +158,9 @@ def _is_for_this_torch(path: Path, inspection: Inspection) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _torch_symbols(inspection: Inspection) -> set[bytes]:
-    assert inspection.prefix.site
+    assert inspection.site
     names: set[bytes] = set()
-    for folder in (inspection.prefix.site / "torch/lib", inspection.prefix.path / "lib"):
+    for folder in (inspection.site / "torch/lib", inspection.prefix.path / "lib"):
         for library in (file for pattern in LIBRARY_NAMES for file in folder.glob(pattern)):
             with open_elf(library) as elf:
                 names.update(elf.names().split(b"\0") if elf else ())

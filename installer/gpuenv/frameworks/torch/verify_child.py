@@ -3,6 +3,8 @@
 Its argument is JSON: `gpus`, the archs to compute on, and `companions` to import. It prints JSON.
 """
 
+from __future__ import annotations
+
 import importlib
 import json
 import sys
@@ -26,6 +28,16 @@ def wrong_operations(torch: Any, device: str) -> list[str]:
     return [name for name in wanted if not (got[name] - wanted[name]).abs().max() <= 0.02 * wanted[name].abs().max()]
 
 
+def _wrong_unless_taken(torch: Any, device: str) -> list[str] | None:
+    """None for a card that others have filled or hold."""
+    try:
+        return wrong_operations(torch, device)
+    except RuntimeError as error:
+        if "out of memory" in str(error) or "busy or unavailable" in str(error):
+            return None
+        raise
+
+
 def compare_gpus(torch: Any, gpus: list[str]) -> list[str]:
     torch.cuda.init()
     torch.seed()
@@ -37,14 +49,14 @@ def compare_gpus(torch: Any, gpus: list[str]) -> list[str]:
             if torch.version.hip
             else f"sm_{properties.major}{properties.minor}"
         )
-        if arch in gpus:
-            if wrong := wrong_operations(torch, f"cuda:{index}"):
+        if arch in gpus and (wrong := _wrong_unless_taken(torch, f"cuda:{index}")) is not None:
+            if wrong:
                 raise RuntimeError(
                     f"on GPU {index} ({properties.name}) the {' and the '.join(wrong)} differ from the CPU's"
                 )
             checked.append(f"GPU {index} ({properties.name})")
     if not checked:
-        raise RuntimeError("torch sees no GPU that this environment is for")
+        raise RuntimeError("torch sees no free GPU that this environment is for")
     return checked
 
 
@@ -55,7 +67,7 @@ def main(job: dict[str, Any]) -> dict[str, object]:
         torch = importlib.import_module("torch")
         version = importlib.import_module("torch.version")
         built_for = [name for name, key in (("rocm", "hip"), ("cuda", "cuda")) if getattr(version, key, None)]
-        report |= {"version": str(version.__version__), "backend": [*built_for, "cpu"][0]}
+        report.update({"version": str(version.__version__), "backend": [*built_for, "cpu"][0]})
         for name in job["companions"]:
             doing = f"import {name}"
             importlib.import_module(name)

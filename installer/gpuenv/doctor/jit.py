@@ -1,0 +1,85 @@
+"""What a package that compiles at run time needs, beyond the GPU's own compiler."""
+
+import shlex
+import time
+from collections.abc import Iterator
+
+from gpuenv.environment.distributions import Distribution
+from gpuenv.environment.prefix import has_python_headers
+from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.reports import COMPILER_REMEDY, PROVIDE_COMPILER, versions_of
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.problem import BY_FIX, Problem, Repair
+from gpuenv.model.vendors import CPU
+from gpuenv.versions import major_minor
+
+_STALE_AFTER_S = 3 * 3600
+
+
+def _compiling(inspection: Inspection) -> list[Distribution]:
+    on_a_gpu = inspection.targets and inspection.backend != CPU
+    return [*inspection.named("c-consumers"), *inspection.consumers] if on_a_gpu else []
+
+
+def python_headers(inspection: Inspection) -> Iterator[Problem]:
+    """Triton builds its launcher as a Python extension."""
+    users, prefix = inspection.named("c-consumers") if _compiling(inspection) else [], inspection.prefix
+    if not users or has_python_headers(prefix):
+        return
+    commands = inspection.root_commands
+    package = commands.python_headers.replace("{minor}", major_minor(prefix.python or "")) if commands else ""
+    remedy = f"Run `{package}`." if package else "Install this Python's development package."
+    evidence = (f"{prefix.interpreter.resolve()} has no Python.h", *versions_of(users[:1]))
+    yield Problem(
+        "python-headers-missing",
+        "error",
+        f"{users[0].name} cannot build without Python.h",
+        evidence,
+        remedy,
+        clues=("Python.h",),
+    )
+
+
+def c_compiler(inspection: Inspection) -> Iterator[Problem]:
+    """A variable that names a compiler which is gone, or no C compiler at all."""
+    users, system = _compiling(inspection), inspection.system.with_variables(inspection.variables)
+    if not users:
+        return
+    named = {name: inspection.variables.get(name, "").split() for name in ("CC", "CXX")}
+    if gone := {name: words[0] for name, words in named.items() if words and not system.which(words[0])}:
+        summary = f"{users[0].name} would run {' and '.join(gone.values())}, which is not installed"
+        repair, remedy = Repair(sets=tuple((name, "") for name in gone)), f"{BY_FIX} to clear that at activation."
+        yield Problem(
+            "host-compiler-unfit",
+            "error",
+            summary,
+            tuple(map(inspection.setting, gone)),
+            remedy,
+            repair,
+            clues=tuple(gone.values()),
+        )
+    elif not named["CC"] and not any(
+        system.which(name, also=[f"{inspection.prefix.path}/bin"]) for name in ("gcc", "clang")
+    ):
+        summary, evidence = (
+            f"{users[0].name} needs a C compiler",
+            ("neither gcc nor clang is on PATH, and CC is unset",),
+        )
+        yield Problem("host-compiler-unfit", "error", summary, evidence, COMPILER_REMEDY, PROVIDE_COMPILER)
+
+
+def stale_locks(inspection: Inspection) -> Iterator[Problem]:
+    """A build that was killed leaves its lock, and the next one waits for it for ever."""
+    if not inspection.installed:
+        return
+    for lock in FRAMEWORK.build_locks(inspection):
+        if (age := time.time() - lock.stat().st_mtime) > _STALE_AFTER_S:
+            summary, evidence = (
+                f"a stale lock keeps the extension {lock.parent.name} from loading",
+                (f"{lock} is {age / 3600:.0f} hours old",),
+            )
+            remedy = f"If no build is running, run `rm {shlex.quote(str(lock))}`."
+            yield Problem("jit-lock-stale", "warning", summary, evidence, remedy, clues=(str(lock.parent),))
+
+
+CHECKS = (python_headers, c_compiler, stale_locks)
