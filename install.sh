@@ -16,6 +16,8 @@ fail() {
 # scripts/release fills in these three, which makes the script work from any URL.
 wheel_name='' wheel_sha256=''
 wheel_base64() { :; }
+script_url=''
+[ ! -f "$0" ] || script_url=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)/$(basename -- "$0")
 
 # Sets `source` to what pip should install. The project is not on PyPI, so never a bare name.
 find_source() {
@@ -113,6 +115,9 @@ main() {
         fail "gpuenv could not be installed. It needs Python 3.10 or newer, or uv, and a way to PyPI."
     }
     cp "$work/log" "$new/gpuenv-install.log"
+    # For `gpuenv self update`: where this copy came from, without a login, and where its launcher is.
+    case $source in "$work"/*) origin=${GPUENV_SCRIPT_URL:-$script_url} ;; *) origin=$source ;; esac
+    printf '%s\n%s\n' "$origin" "$bin" | sed 's,://[^/]*:[^/]*@,://,' >"$new/gpuenv-origin"
     chmod 755 "$new"
     ln -sf "$new/bin/gpuenv" "$bin/gpuenv"
     trap - EXIT INT TERM HUP

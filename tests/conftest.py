@@ -45,6 +45,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("torch") and not os.environ.get("GPUENV_TEST_TORCH"):
             item.add_marker(pytest.mark.skip(reason="downloads torch; set GPUENV_TEST_TORCH=1"))
+        if item.get_closest_marker("qemu") and not os.environ.get("GPUENV_TEST_QEMU"):
+            item.add_marker(pytest.mark.skip(reason="needs QEMU and a cross compiler; set GPUENV_TEST_QEMU=1"))
         if item.get_closest_marker("gpu") and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))):
             item.add_marker(pytest.mark.skip(reason="there is no GPU here"))
 

@@ -35,7 +35,13 @@ MODULES = {
 # The probes and the recipes' sections are per vendor by nature, and one table holds the vendors' names.
 MAY_NAME = ("backends", "frameworks", "host", "catalog", "model.vendors", "model.host", "model.toolchain")
 READ_EVERY_VENDORS = ("cli.detect", "toolchain.binaries")
-RELEASED_NAMES = {("cli.plans", "torch"), ("cli.doctor", "torch"), ("model.state", "torch"), ("testing", "torch")}
+RELEASED_NAMES = {
+    ("cli.plans", "torch"),
+    ("cli.doctor", "torch"),
+    ("cli.status", "torch"),
+    ("model.state", "torch"),
+    ("testing", "torch"),
+}
 
 
 def imports_of(tree):

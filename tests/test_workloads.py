@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from uv import find_uv_bin
 
-from gpuenv.apply.sources import own_variables
 from gpuenv.catalog import consistency
 from gpuenv.environment.facts import read_environment
 from gpuenv.environment.requirements import read_wanted
@@ -19,6 +18,7 @@ from gpuenv.errors import Refusal
 from gpuenv.plan.guard import guard_lines
 from gpuenv.plan.planner import settle
 from gpuenv.rules.ranges import within
+from gpuenv.rules.switches import own_variables
 from gpuenv.rules.variants import machine_misfits
 from gpuenv.workflows.planning import plan_install
 from support.machines import files_of

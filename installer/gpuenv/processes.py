@@ -6,13 +6,21 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _KEPT_BYTES = 4 << 20
 _POLL_S = 0.2
 _PR_SET_PDEATHSIG = 1
+
+
+_RUNNING: set[int] = set()
+OBSERVERS: list[Callable[[Sequence[str | Path]], None]] = []
+"""Each is told of every command before it starts."""
 
 
 class Outcome(NamedTuple):
@@ -54,6 +62,8 @@ class Child:
     ) -> None:
         self._deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         self._process: subprocess.Popen[bytes] | None = None
+        for observer in OBSERVERS:
+            observer(command)
         try:
             self._process = subprocess.Popen(
                 command,
@@ -65,6 +75,7 @@ class Child:
                 start_new_session=True,
                 preexec_fn=_tied_to_gpuenv() if timeout is None else None,
             )
+            _RUNNING.add(self._process.pid)
         except OSError as error:
             self._unstarted = Outcome(127, stderr=f"cannot run {command[0]}: {error.strerror}")
 
@@ -82,6 +93,7 @@ class Child:
             return
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+        _RUNNING.discard(self._process.pid)
         # A process stuck inside a driver call cannot die yet; waiting for it would hang gpuenv too.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0.5)
@@ -100,6 +112,20 @@ def run(
     """Run `command` to its end, or to the deadline."""
     with Child(command, timeout=timeout, environ=environ, cwd=cwd) as child:
         return child.wait(on_stderr_line)
+
+
+@contextlib.contextmanager
+def side_by_side() -> Iterator["Executor"]:
+    """Threads that wait for children. Ctrl-C reaches only the main thread, so leaving the block ends those children."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor() as pool:
+        try:
+            yield pool
+        finally:
+            for group in list(_RUNNING):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(group, signal.SIGKILL)
 
 
 def _tied_to_gpuenv() -> Callable[[], object]:

@@ -1,5 +1,8 @@
 """How long-running work reports what it is doing."""
 
+ALL_WHEELS = "all wheels"
+"""The name of the transfer that sums up the others."""
+
 
 class Progress:
     """Says nothing. The command line supplies subclasses that draw."""

@@ -24,7 +24,10 @@ int nvmlInit_v2(void) { return start(); }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, VERSION); return 0; }
 int nvmlSystemGetCudaDriverVersion_v2(int *out) { return 3; }
 int nvmlDeviceGetCount_v2(unsigned *out) { *out = count; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned i, const Gpu **out) { *out = gpus + i; return 0; }
+#ifndef FORBIDDEN /* The index of a card that is another user's. */
+#define FORBIDDEN -1
+#endif
+int nvmlDeviceGetHandleByIndex_v2(unsigned i, const Gpu **out) { *out = gpus + i; return i == FORBIDDEN ? 4 : 0; }
 int nvmlDeviceGetName(const Gpu *gpu, char *out, unsigned size) { snprintf(out, size, "%s", gpu->name); return 0; }
 int nvmlDeviceGetCudaComputeCapability(const Gpu *gpu, int *major, int *minor) {
   *major = gpu->sm / 10, *minor = gpu->sm % 10;

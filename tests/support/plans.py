@@ -1,6 +1,7 @@
 """Plan from facts made up on the spot."""
 
 import os
+import re
 from pathlib import Path
 
 from gpuenv.catalog.loader import load_recipes
@@ -12,6 +13,7 @@ from gpuenv.model.host import Gpu, Host, HostCompiler, NvidiaDriver
 from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.request import Request
+from gpuenv.model.vendors import VENDORS
 from gpuenv.plan.intent import recall
 from gpuenv.plan.planner import make_plan
 
@@ -23,7 +25,7 @@ GCC = HostCompiler("gcc", "11.4", "/usr/bin/g++", default=True)
 
 def gpu(arch, **facts):
     entry = RECIPES.arch(arch or "")
-    vendor = "amd" if arch and arch.startswith("gfx") else "nvidia"
+    vendor = next(vendor.name for vendor in VENDORS if not arch or re.fullmatch(vendor.arch_pattern, arch))
     return Gpu(vendor, f"card {arch}", arch, **{"integrated": bool(entry and entry.integrated), **facts})
 
 

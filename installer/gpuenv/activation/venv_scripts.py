@@ -6,6 +6,7 @@ from pathlib import Path
 from gpuenv.activation.shells import SH, Shell, fill
 
 _TAG = "  # gpuenv"
+_ADDED_LINE_END = f"\n# The script had no line end here.{_TAG}\n"
 _DEACTIVATE = re.compile(r"(?m)^(deactivate ?\(\) ?\{|function deactivate\b).*\n")
 _FIRST_RESET = re.compile(r"(?m)^deactivate nondestructive.*\n")
 # The stock scripts of venv, virtualenv and uv export PS1, do not restore an empty one, and fail under
@@ -55,7 +56,7 @@ def hooked(script: str, prefix: Path, target: Path, shell: Shell) -> str | None:
             _tagged(f"    {shell.undo}"),
             script[opening.end() : reset.end()],
             _tagged(*before),
-            script[reset.end() :].rstrip("\n") + "\n",
+            script[reset.end() :] + ("" if script.endswith("\n") else _ADDED_LINE_END),
             _tagged(*after, shell.sourcing(target)),
         ]
     )
@@ -63,7 +64,8 @@ def hooked(script: str, prefix: Path, target: Path, shell: Shell) -> str | None:
 
 def unhooked(script: str) -> str:
     """Without gpuenv's lines."""
-    return "".join(line for line in script.splitlines(keepends=True) if not line.rstrip().endswith(_TAG))
+    kept = "".join(line for line in script.splitlines(keepends=True) if not line.rstrip().endswith(_TAG))
+    return kept.removesuffix("\n") if _ADDED_LINE_END in script else kept
 
 
 def _tagged(*lines: str) -> str:

@@ -41,6 +41,10 @@ def compile_kernel(source: str) -> bytes:
     if _callback and (code := _callback(source, target)) is not None:
         return code
     backend = backend_named(target.backend)
+    if not backend.programs:
+        raise Refusal(
+            f"gpuenv has no compiler for {backend.name}: its driver builds kernels", "Register a compile callback."
+        )
     chosen = _compiler_for(backend, target)
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
         Path(folder, "kernel.cu").write_text(backend.kernel_prelude + source, encoding="utf-8")

@@ -50,7 +50,10 @@ class Conda:
         (draft / _SPECS_FILE).write_text(wanted)
         return draft
 
-    def change_environment(self, install: Sequence[str] = (), remove: Sequence[str] = ()) -> None:
+    def change_environment(
+        self, install: Sequence[str] = (), remove: Sequence[str] = (), channels: Sequence[str] = ()
+    ) -> None:
+        """`channels` are the user's, in their order. conda-forge comes last unless it is among them."""
         prefix, tool = self._changes.prefix, None if self._pack else self._users_tool()
         doing = f"Installing {some_of(install)}" if install else f"Removing {some_of(remove)}"
         self._progress.step(f"{doing} with {os.path.basename(tool) if tool else 'py-rattler'}")
@@ -59,7 +62,7 @@ class Conda:
             if not (prefix / "conda-meta/history").exists():
                 (prefix / "conda-meta/history").touch()  # Its presence is what makes a folder a conda environment.
             if not tool:
-                self._rattler(prefix, prefix, install, remove)
+                self._rattler(prefix, prefix, install, remove, channels)
                 return
             settings = conda_settings(prefix, self._environ)
             variables = settings.variables | {
@@ -67,7 +70,7 @@ class Conda:
             }
             # --force leaves the packages that depend on these alone.
             action = (
-                ["install", *_channel_option(settings, variables), *install]
+                ["install", *_channel_option(settings.among(channels), variables), *install]
                 if install
                 else ["remove", "--force", *remove]
             )
@@ -80,7 +83,14 @@ class Conda:
         programs = (*filter(None, named), "micromamba", "mamba", "conda")
         return next(filter(None, (shutil.which(name, path=self._environ.get("PATH")) for name in programs)), None)
 
-    def _rattler(self, prefix: Path, final_prefix: Path, specs: Sequence[str], remove: Sequence[str]) -> None:
+    def _rattler(
+        self,
+        prefix: Path,
+        final_prefix: Path,
+        specs: Sequence[str],
+        remove: Sequence[str],
+        channels: Sequence[str] = (),
+    ) -> None:
         settings = conda_settings(self._changes.prefix, self._environ)
         if self._pack:
             settings = CondaSettings((self._pack.folder / "conda").as_uri(), settings.variables)
@@ -99,7 +109,8 @@ class Conda:
                 json.dumps(job),
             ],
             timeout=None,
-            environ=settings.variables | {"GPUENV_CONDA_CHANNEL": settings.channel},
+            environ=settings.variables
+            | {"GPUENV_CONDA_CHANNEL": "\n".join(settings.among([c for c in channels if c != "defaults"]))},
             cwd=Path("/"),
             on_stderr_line=self._report,
         )
@@ -121,9 +132,9 @@ class Conda:
         )
 
 
-def _channel_option(settings: CondaSettings, variables: dict[str, str]) -> list[str]:
-    """A channel whose address holds a secret goes into `variables`, where other users cannot read it."""
-    if without_credentials(settings.channel) == settings.channel:
-        return ["--override-channels", "-c", settings.channel]
-    variables.update(CONDA_CHANNELS=settings.channel, MAMBA_CHANNELS=settings.channel)
+def _channel_option(channels: Sequence[str], variables: dict[str, str]) -> list[str]:
+    """Channels whose address holds a secret go into `variables`, where other users cannot read it."""
+    if all(without_credentials(channel) == channel for channel in channels):
+        return ["--override-channels", *(word for channel in channels for word in ("-c", channel))]
+    variables.update(dict.fromkeys(("CONDA_CHANNELS", "MAMBA_CHANNELS"), ",".join(channels)))
     return []

@@ -1,7 +1,7 @@
 """The user's conda settings: where conda-forge is for them, and how to reach it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,10 @@ CHANNEL = "conda-forge"
 class CondaSettings:
     channel: str
     variables: dict[str, str]
+
+    def among(self, channels: Sequence[str]) -> list[str]:
+        """These channels, with the user's conda-forge in that one's place or else last."""
+        return list(dict.fromkeys(self.channel if name == CHANNEL else name for name in (*channels, CHANNEL)))
 
 
 def conda_settings(prefix: Path, environ: Mapping[str, str]) -> CondaSettings:

@@ -47,8 +47,7 @@ class Applied:
 
 def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: System, progress: Progress) -> Applied:
     """Makes its changes in `changes`, which the caller ends."""
-    virtual = backend_named(plan.state.backend).conda_virtuals(plan.runtime)
-    conda = Conda(changes, plan.glibc, virtual, system.environ, progress, plan.pack)
+    conda = _conda_for(changes, plan, system, progress)
     prefix = _make_environment(changes, plan, conda, recipes, system, progress)
     if plan.moved_from:
         relocate_scripts(changes, prefix, plan.moved_from)
@@ -79,6 +78,19 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
 
         bundles[name] = install_bundle(changes, plan, name, recipes, activated, progress)
     return Applied({name: dist.version for name, dist in incoming.items()}, bundles, tuple(warnings))
+
+
+def _conda_for(changes: Transaction, plan: Plan, system: System, progress: Progress) -> Conda:
+    virtual = backend_named(plan.state.backend).conda_virtuals(plan.runtime, plan.state.archs)
+    return Conda(changes, plan.glibc, virtual, system.environ, progress, plan.pack)
+
+
+def install_conda_first(changes: Transaction, plan: Plan, system: System, progress: Progress) -> None:
+    """The conda packages that the user named, in one solve with a new environment's Python."""
+    conda = _conda_for(changes, plan, system, progress)
+    python = [f"python={plan.new_python.version}", "pip"] if plan.new_python else [f"python={plan.prefix.python}"]
+    channels = plan.state.intent.channels if plan.state.intent else ()
+    conda.change_environment(install=[*python, *plan.conda_first], channels=channels)
 
 
 def _make_environment(

@@ -37,8 +37,8 @@ async def main(job: dict[str, Any]) -> None:
             for name, version in job["virtual"].items()
         ]
         specs = [*job["specs"], *(record.name.normalized for record in records)]
-        channel = os.environ["GPUENV_CONDA_CHANNEL"]
-        records = await rattler.solve([channel], specs, locked_packages=records, virtual_packages=virtual)
+        channels = os.environ["GPUENV_CONDA_CHANNEL"].split("\n")
+        records = await rattler.solve(channels, specs, locked_packages=records, virtual_packages=virtual)
     await rattler.install(
         records,
         job["prefix"],

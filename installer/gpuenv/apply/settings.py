@@ -1,5 +1,6 @@
 """Write what pins an environment: the activation, the state, the guard and conda's pin."""
 
+import os
 import shutil
 import sys
 from collections.abc import Mapping
@@ -48,7 +49,10 @@ def write_activation(changes: Transaction, state: State, prefix: Prefix) -> None
 
 def link_command(changes: Transaction, prefix: Prefix, environ: Mapping[str, str]) -> None:
     """Where gpuenv is not on the user's PATH, activation brings it."""
-    own, link = Path(sys.executable).with_name("gpuenv"), prefix.path / "bin/gpuenv"
+    called, link = Path(os.path.abspath(sys.argv[0])), prefix.path / "bin/gpuenv"
+    own = (
+        called if called.name == link.name else Path(sys.executable).with_name(link.name)
+    )  # The first outlives updates.
     if own.exists() and not link.exists() and not shutil.which("gpuenv", path=environ.get("PATH")):
         changes.link(link, str(own))
 

@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from gpuenv.apply.index_settings import users_constraints
@@ -27,7 +27,7 @@ from gpuenv.model.state import State
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
-from gpuenv.rules.code import runs_on
+from gpuenv.rules.switches import own_variables
 from gpuenv.wording import some_of
 
 GB_PER_JOB = 4
@@ -128,19 +128,3 @@ def _defaults(state: State) -> dict[str, str]:
     defaults = {"MAX_JOBS": str(jobs), "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs), "UV_CONCURRENT_BUILDS": "1"}
     # With no GPU in sight, many setup scripts would build for the CPU alone.
     return defaults | ({"FORCE_CUDA": "1"} if state.toolchain and state.toolchain.root else {})
-
-
-def own_variables(variant: Variant, state: State, environ: Mapping[str, str]) -> dict[str, str]:
-    """The package's own switches. The user's CMake arguments come after them, and their other settings win."""
-    targets = [_among(variant.build_targets, arch) for arch in state.compile_archs]
-    numbered = list(dict.fromkeys(target.removeprefix("sm_") for target in targets))
-    fills = {"archs": ";".join(targets), "numbers": ";".join(numbered), "real": ";".join(f"{n}-real" for n in numbered)}
-    filled = {name: template.format_map(fills) for name, template in variant.variables.items()}
-    return {
-        name: f"{value} {environ.get(name, '')}".strip() if value.startswith("-") else environ.get(name, value)
-        for name, value in filled.items()
-    }
-
-
-def _among(known: Sequence[str], gpu: str) -> str:
-    return next((code for code in reversed(known) if runs_on(code, gpu)), gpu)

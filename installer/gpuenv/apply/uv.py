@@ -14,7 +14,7 @@ from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import disk_full
 from gpuenv.model.wishes import Wanted
 from gpuenv.privacy import without_credentials
-from gpuenv.progress import Progress
+from gpuenv.progress import ALL_WHEELS, Progress
 from gpuenv.wording import some_of
 
 _DOWNLOAD = re.compile(r"\s*Download(ing|ed) (\S+)(?: \(([\d.]+)([KMG])iB\))?")
@@ -52,6 +52,7 @@ class Uv:
             self.variables["UV_DEFAULT_INDEX"] = index
         self._options = [] if sources is None else users_options(prefix, environ)
         self._sizes: dict[str, int] = {}
+        self._fetched = 0
 
     def run(self, *arguments: str | Path, links: Sequence[str] = ()) -> processes.Outcome:
         """`links` come on top of the user's own."""
@@ -82,6 +83,9 @@ class Uv:
             if found[3]:
                 self._sizes[found[2]] = int(float(found[3]) * _UNITS[found[4]])
             size = self._sizes.get(found[2], 1)
+            # uv tells only when each download starts and ends, so their sum is what has a rate.
+            self._fetched += size if found[1] == "ed" else 0
+            self._progress.transfer(ALL_WHEELS, self._fetched, sum(self._sizes.values()))
             self._progress.transfer(found[2], 0 if found[1] == "ing" else size, size)
 
     def cache_folder(self) -> Path:

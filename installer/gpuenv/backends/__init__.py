@@ -6,10 +6,11 @@ from gpuenv.backends.cpu import Cpu
 from gpuenv.backends.cuda import Cuda
 from gpuenv.backends.protocol import Backend
 from gpuenv.backends.rocm import Rocm
+from gpuenv.backends.xpu import Xpu
 from gpuenv.errors import Refusal
 from gpuenv.model.vendors import CPU
 
-BACKENDS: Mapping[str, Backend] = {backend.name: backend for backend in (Cuda(), Rocm(), Cpu())}
+BACKENDS: Mapping[str, Backend] = {backend.name: backend for backend in (Cuda(), Rocm(), Xpu(), Cpu())}
 GPU_BACKENDS = tuple(backend for backend in BACKENDS.values() if backend.name != CPU)
 
 

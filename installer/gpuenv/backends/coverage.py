@@ -30,7 +30,7 @@ def missing_code(inspection: Inspection, state: State) -> str | None:
 def drivers_that_count(inspection: Inspection, backend: Backend) -> list[Driver]:
     """This machine's if it has a GPU, and those that the user named."""
     here = backend.driver_of(inspection.host) if inspection.gpus else None
-    if here and here.runtime and backend.driver_misfit(here.runtime, here, inspection.recipes):
+    if here and here.runtime and not here.jetson and backend.driver_misfit(here.runtime, here, inspection.recipes):
         here = Driver(None, here.windows, here.runtime)  # Forward-compatibility libraries outrun the kernel module.
     intent = inspection.situation.intent
     named = backend.drivers(inspection.situation, ()) if intent.driver or intent.machines else None

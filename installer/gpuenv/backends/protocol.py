@@ -52,6 +52,8 @@ class Launcher(NamedTuple):
     """To try in turn."""
     masks: tuple[str, ...]
     """The variables that hide GPUs from it."""
+    job: Mapping[str, object] = {}
+    """What else its child must be told."""
 
 
 class Backend(Protocol):
@@ -66,6 +68,8 @@ class Backend(Protocol):
     """Those of a complete toolkit."""
     kernel_prelude: str = ""
     """What its compiler needs in front of a kernel's source."""
+    kernel_source: Path | None = None
+    """The test kernel, where the driver builds it at launch and no compiler is needed."""
     has_devel: bool = False
     compiler_trips_on_spaces: bool = False
     conda_pin: str = ""
@@ -194,7 +198,7 @@ class Backend(Protocol):
         """Limits on the consumers that this compiler is too old for."""
         return ()
 
-    def conda_virtuals(self, version: str) -> dict[str, str]:
+    def conda_virtuals(self, version: str, targets: Sequence[str]) -> dict[str, str]:
         """The virtual packages that make conda solve for this runtime."""
         return {}
 
@@ -238,6 +242,6 @@ class Backend(Protocol):
             if kit.backend == self.name and kit.compiler and kit.version and not missing_parts(kit, self.parts)
         ]
 
-    def launcher(self, toolchain: Toolchain) -> Launcher:
+    def launcher(self, toolchain: Toolchain | None, recipes: Recipes) -> Launcher:
         """How to run a kernel that this toolchain built."""
         raise GpuenvError(f"the backend {self.name} launches no kernels")

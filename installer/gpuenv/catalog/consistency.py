@@ -19,7 +19,9 @@ Problems = Iterator[tuple[str, str]]
 _PCI = re.compile(r"[0-9a-fA-F]{4}(-[0-9a-fA-F]{4})?")
 _DOTTED = re.compile(r"[0-9]+(\.[0-9]+)*")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_TEMPLATE = re.compile(r"([^{}]|\{(root|bin|lib|ptxas|clang|bitcode|cmake|cc|cxx|archs|arch|override|dxg|cuda)\})*")
+_TEMPLATE = re.compile(
+    r"([^{}]|\{(root|bin|lib|ptxas|clang|bitcode|cmake|cc|cxx|archs|arch|override|dxg|cuda(_arch)?)\})*"
+)
 
 
 def check(recipes: Recipes) -> None:
@@ -43,7 +45,11 @@ def problems(recipes: Recipes) -> Problems:
 
 
 def _gpus(recipes: Recipes) -> Problems:
-    for section, table in (("nvidia_arch", recipes.nvidia_arch), ("amd_arch", recipes.amd_arch)):
+    for section, table in (
+        ("nvidia_arch", recipes.nvidia_arch),
+        ("amd_arch", recipes.amd_arch),
+        ("intel_arch", recipes.intel_arch),
+    ):
         for name, arch in table.items():
             yield from _valid(f"{section}.{name}", "", [name], archs.CANONICAL.fullmatch, "a target's name")
             yield from _valid(f"{section}.{name}", ".pci", arch.pci, _PCI.fullmatch, "a hex id or range")
@@ -62,7 +68,7 @@ def _builds(recipes: Recipes) -> Problems:
         yield from _valid(entry, "", [*pins, torch.glibc, *torch.cuda_toolkit.values()], Version, "a version")
         yield from _valid(entry, ".python", [torch.python], SpecifierSet, "a version range")
         yield from _valid(entry, ".also", torch.also, Requirement, "a requirement")
-        yield from _known(entry, ".builds", torch.builds, {*recipes.cuda_build, *recipes.cpu_build})
+        yield from _known(entry, ".builds", torch.builds, {*recipes.cuda_build, *recipes.xpu_build, *recipes.cpu_build})
     for name, index in recipes.rocm_index.items():
         targets = [*index.targets, *index.overrides]
         yield from _valid(f"rocm_index.{name}", ".targets", targets, archs.CANONICAL.fullmatch, "a target")
@@ -79,7 +85,7 @@ def _tools(recipes: Recipes) -> Problems:
     for name, gcc in recipes.gcc.items():
         yield from _valid(f"gcc.{name}", "", [name], int, "a major version")
         yield from _valid(f"gcc.{name}", ".libstdcxx", [gcc.libstdcxx], _DOTTED.fullmatch, "a version")
-    for section in ("cuda_variable", "rocm_variable", "optional_variable"):
+    for section in ("cuda_variable", "rocm_variable", "xpu_variable", "optional_variable"):
         for name, variable in getattr(recipes, section).items():
             yield from _valid(f"{section}.{name}", "", [name], _VARIABLE.fullmatch, "a variable's name")
             yield from _valid(f"{section}.{name}", ".value", [variable.value], _TEMPLATE.fullmatch, "a template")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpuenv.model.builds import Style
+from gpuenv.model.vendors import BackendName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,29 @@ class CpuBuild(Entry):
 class CudaBuild(CpuBuild):
     cuda: str
     targets: dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class XpuBuild(CpuBuild):
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JetPack(Entry):
+    name: str
+    cuda: str = ""
+    index: str = ""
+    python: str = ""
+    targets: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()
+    opens: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CondaName(Entry):
+    package: str = ""
+    backend: BackendName | None = None
+    runtime: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

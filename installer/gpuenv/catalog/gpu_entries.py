@@ -13,6 +13,9 @@ class GpuArch(NamedTuple):
     source: str = ""
     reviewed: str = ""
     cards: str = ""
+    models: Mapping[str, str] = {}
+    kernel_driver: str = ""
+    needs_large_bar: bool = False
     pci: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     integrated: bool = False
@@ -33,6 +36,7 @@ class GpuArch(NamedTuple):
 class GpuTables(Catalog):
     nvidia_arch = Section(GpuArch)
     amd_arch = Section(GpuArch)
+    intel_arch = Section(GpuArch)
 
     def archs_of(self, vendor: VendorName) -> Mapping[str, GpuArch]:
         """One vendor's targets."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpuenv.apply.executor import Applied
 from gpuenv.catalog.loader import load_recipes
+from gpuenv.cli.choosing import flags_naming_it
 from gpuenv.cli.common import (
     add_dry_run,
     add_env,
@@ -18,7 +19,9 @@ from gpuenv.cli.common import (
 from gpuenv.cli.packages import add_package_arguments, depth_of, package_request
 from gpuenv.cli.plans import plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
+from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import print_stages, report_failed_stage, stages_json
+from gpuenv.environment.conda_file import is_conda_file
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.requirements import read_wanted
 from gpuenv.environment.state import require_state
@@ -46,6 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not options.names and not options.requirement and not options.editable:
         raise Refusal("nothing to add", "Name a package, a requirements file with -r, or the bundle llama.cpp.")
+    if any(map(is_conda_file, options.requirement)):
+        raise Refusal("an environment.yml describes a whole environment", "Give it to `gpuenv install -r`.")
     url, path, system = folder_url("--bundle-url", options.bundle_url), path_to_change(options), System()
     require_state(read_prefix(path))
     names, bundles = split_bundles(options.names, load_recipes())
@@ -54,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     situation = gather(path, package_request(options, Request(Intent(wanted=wanted), adding=True)), system)
     plan = replace(plan_addition(situation, depth_of(options)), bundles=bundles, bundle_url=url)
     if options.dry_run or options.resolve:
-        return show_dry_run(plan, options.json)
+        return show_dry_run(plan, options)
     brings_gpu_code = plan.workload and any(not pick.kept for pick in plan.workload.picks)
     if brings_gpu_code or len(plan.notes.reasons) > 1:
         print_plan(plan, sys.stderr, in_full=False)
@@ -72,15 +77,15 @@ def run(options: argparse.Namespace) -> int:
     else:
         print_stages(stages)
         _summarise(change.applied)
-    return report_failed_stage(stages)
+    return report_failed_stage(stages, flags_naming_it(options))
 
 
 def _summarise(applied: Applied) -> None:
     if applied.incoming:
-        print(f"Added {', '.join(f'{name} {version}' for name, version in applied.incoming.items())}.")
+        show(f"Added {', '.join(f'{name} {version}' for name, version in applied.incoming.items())}.")
     elif not applied.bundles:
-        print("Everything asked for is installed already.")
+        show("Everything asked for is installed already.")
     for name, bundle in applied.bundles.items():
-        print(
+        show(
             f"{name} ({bundle.asset}) is on the environment's PATH: {', '.join(map(os.path.basename, bundle.programs))}"
         )

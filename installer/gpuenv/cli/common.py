@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from gpuenv.cli.choosing import chosen
+from gpuenv.cli.terminal import show
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.privacy import without_credentials
@@ -53,7 +54,7 @@ def print_json(content: Mapping[str, object]) -> None:
 
 def warn(*texts: str) -> None:
     for text in texts:
-        print(f"warning: {without_credentials(text)}", file=sys.stderr)
+        show(f"warning: {without_credentials(text)}", sys.stderr)
 
 
 def add_dry_run(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,11 @@
 import argparse
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from gpuenv.catalog.loader import load_gpu_tables
+from gpuenv.catalog.loader import load_gpu_tables, load_recipes
 from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import add_env, add_json, print_json
+from gpuenv.cli.terminal import show
 from gpuenv.host.detect import detect_host
 from gpuenv.host.profile import profile_of
 from gpuenv.host.system import System
@@ -23,15 +24,33 @@ def run(options: argparse.Namespace) -> int:
         print_json(profile_of(host, os.environ))
     else:
         for label, fact, source in _rows(host):
-            print(f"{label:<14} {fact}" + (f"  [{source}]" if source else ""))
+            show(f"{label:<14} {fact}" + (f"  [{source}]" if source else ""), indent=15)
     return 0
 
 
-def _gpu_rows(gpu: Gpu) -> list[tuple[str, str, str]]:
+def gpus_in_words(gpus: Iterable[Gpu]) -> list[tuple[Gpu, str]]:
+    """One of each kind, with how many there are and their memory."""
+    kinds: dict[str, list[Gpu]] = {}
+    for gpu in gpus:
+        kinds.setdefault(repr(gpu._replace(address=None, sources={})), []).append(gpu)
+    return [(same[0], _label(same)) for same in kinds.values()]
+
+
+def _label(same: list[Gpu]) -> str:
+    gpu = same[0]
+    memory = f", {gpu.memory_mb / 1024:.0f} GB" if gpu.memory_mb else ""
+    return f"{len(same)} x {gpu.name}{memory}" if same[1:] else f"{gpu.name}{memory}"
+
+
+def _gpu_rows(gpu: Gpu, label: str) -> list[tuple[str, str, str]]:
     bound = f"driver {gpu.kernel_driver}" if gpu.kernel_driver else "no kernel driver"
     use = f"{'integrated' if gpu.integrated else 'discrete'}, {'usable' if gpu.usable else 'not usable'} ({bound})"
     return [
-        ("GPU", gpu.name + (f" at {gpu.address}" if gpu.address else ""), gpu.sources.get("name", "")),
+        (
+            "GPU",
+            label + (f" at {gpu.address}" if gpu.address and label.startswith(gpu.name) else ""),
+            gpu.sources.get("name", ""),
+        ),
         ("", gpu.arch or "architecture unknown: name it with `gpuenv install --arch`", gpu.sources.get("arch", "")),
         ("", use, gpu.sources.get("usable", "")),
     ]
@@ -51,7 +70,7 @@ def _driver_rows(host: Host) -> Iterator[tuple[str, str, str]]:
 
 
 def _rows(host: Host) -> list[tuple[str, str, str]]:
-    rows = [row for gpu in host.gpus for row in _gpu_rows(gpu)] or [
+    rows = [row for gpu, label in gpus_in_words(host.gpus) for row in _gpu_rows(gpu, label)] or [
         ("GPU", "none that computes", "PCI sysfs, NVML, KFD")
     ]
     rows += _driver_rows(host)
@@ -62,6 +81,11 @@ def _rows(host: Host) -> list[tuple[str, str, str]]:
         )
     rows.append(("System", f"Linux {host.kernel} on {host.machine}", host.sources.get("kernel", "")))
     rows.append(("glibc", host.glibc or "none", host.sources.get("glibc", "")))
+    if host.jetson:
+        jetpack = load_recipes().jetpack.get(host.jetson.partition(".")[0])
+        rows.append(
+            ("Jetson", f"L4T {host.jetson}{f', JetPack {jetpack.name}' if jetpack else ''}", "/etc/nv_tegra_release")
+        )
     if host.container:
         rows.append(("Container", host.container, host.sources["container"]))
     for compiler in host.compilers:

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from gpuenv.cli.choosing import aimed, chosen, flags_naming_it, not_an_environment
 from gpuenv.cli.common import add_env, add_json, print_json
+from gpuenv.cli.terminal import show
 from gpuenv.doctor import logs
 from gpuenv.doctor.examination import examined
 from gpuenv.doctor.logs import Explanation
@@ -44,9 +45,9 @@ def run(options: argparse.Namespace) -> int:
         print_json(doctor_json(inspection, findings, explanation))
     else:
         if explanation:
-            print(explanation.note)
+            show(explanation.note)
         print_findings(findings, sys.stdout)
-        print(_last_line(inspection, findings))
+        show(_last_line(inspection, findings))
     return int(has_errors(findings))
 
 
@@ -131,9 +132,9 @@ def finding_json(finding: Problem) -> dict[str, object]:
 def print_findings(findings: Sequence[Problem], stream: TextIO) -> None:
     for finding in findings:
         body = "\n".join([*(f"- {line}" for line in finding.evidence), finding.remedy])
-        print(
+        show(
             without_credentials(
                 f"{finding.severity}: {finding.summary} [{finding.id}]\n{textwrap.indent(body, '  ')}\n"
             ),
-            file=stream,
+            stream,
         )

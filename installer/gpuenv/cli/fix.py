@@ -19,6 +19,7 @@ from gpuenv.cli.common import (
 from gpuenv.cli.doctor import aimed_findings, finding_json, print_findings, tally
 from gpuenv.cli.plans import activation_command, plan_json, print_plan
 from gpuenv.cli.reporting import showing_progress
+from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import print_stages, stages_json
 from gpuenv.environment.prefix import check_installable, read_prefix
 from gpuenv.environment.system_pythons import refuse_if_externally_managed
@@ -64,7 +65,7 @@ def run(options: argparse.Namespace) -> int:
     problems = aimed_findings(problems, flags)
     print_findings(problems, stream)
     if plan:
-        print_plan(plan, stream, in_full=True)
+        print_plan(plan, stream, in_full=True, variables=options.verbose)
         warn(*plan.notes.warnings)
     outcome = _Outcome(problems)
     if plan and not options.dry_run:
@@ -72,7 +73,7 @@ def run(options: argparse.Namespace) -> int:
     if plan and not options.dry_run and (options.yes or confirmed("Apply this plan?")):
         outcome = _repair(plan, situation, system, "never" if options.no_launch else "auto")
         outcome = outcome._replace(remaining=aimed_findings(outcome.remaining, flags))
-        print(file=stream)
+        show("", stream)
         print_findings(outcome.remaining, stream)
     if options.json:
         listed = {
@@ -97,11 +98,11 @@ def _repair(plan: Plan, situation: Situation, system: System, mode: LaunchMode) 
 def _summarise(problems: Sequence[Problem], plan: Plan | None, outcome: _Outcome, flags: Sequence[str]) -> None:
     print_stages(outcome.stages)
     if not problems:
-        print(f"Nothing to fix. {tally(problems)}.")
+        show(f"Nothing to fix. {tally(problems)}.")
         return
     done = "Repaired" if outcome.ok else "Changed, but not cured"
-    print(f"{done if outcome.changed else 'Nothing was changed'}. {tally(outcome.remaining)} left.")
+    show(f"{done if outcome.changed else 'Nothing was changed'}. {tally(outcome.remaining)} left.")
     if plan and plan.pins and outcome.stages:
-        print(f"This holds for a shell that is activated afresh: {activation_command(plan)}")
+        show(f"This holds for a shell that is activated afresh: {activation_command(plan)}")
     if outcome.changed:
-        print(aimed("`gpuenv undo` reverses the change.", flags))
+        show(aimed("`gpuenv undo` reverses the change.", flags))

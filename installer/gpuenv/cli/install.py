@@ -3,35 +3,36 @@ import os
 import sys
 from pathlib import Path
 
+from gpuenv.cli.choosing import flags_naming_it
 from gpuenv.cli.common import (
     add_dry_run,
     add_env,
     add_index,
     add_json,
     add_no_launch,
-    folder_url,
+    confirmed,
+    on_a_terminal,
     path_to_change,
     print_json,
     warn,
 )
-from gpuenv.cli.packages import add_package_arguments, depth_of, package_request
+from gpuenv.cli.packages import add_package_arguments, depth_of
 from gpuenv.cli.plans import activation_command, plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
+from gpuenv.cli.requests import install_request, mention_of_files
+from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import print_stages, report_failed_stage, stages_json
-from gpuenv.environment.interpreters import requested_interpreter
+from gpuenv.environment.conda_names import existing_environment
 from gpuenv.environment.prefix import check_installable, read_prefix
-from gpuenv.environment.requirements import read_wanted
-from gpuenv.errors import Refusal
+from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
-from gpuenv.host.profile import read_profiles
 from gpuenv.host.system import System
-from gpuenv.model.intent import Intent
-from gpuenv.model.request import Request
 from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.packs.manifest import read_pack
 from gpuenv.packs.planning import plan_from_pack
 from gpuenv.plan.model import Plan
+from gpuenv.wording import some_of
 from gpuenv.workflows.changing import carry_out, verify_change
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.planning import plan_install, refuse_if_blocked
@@ -56,8 +57,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="plan for the machines in this `detect --json` output; repeatable",
     )
+    parser.add_argument(
+        "--project", metavar="DIR", help="install a uv or Poetry project's dependencies, and write what keeps them"
+    )
+    parser.add_argument("--yes", "-y", action="store_true", help="agree to every question")
     parser.add_argument("--python", metavar="X", help="the Python of a new environment: a version or a path")
     parser.add_argument("--conda", action="store_true", help="create a conda environment, not a venv")
+    parser.add_argument(
+        "--conda-torch", dest="conda_framework", action="store_true", help="take torch from conda-forge"
+    )
     release = parser.add_mutually_exclusive_group()
     release.add_argument(
         "--torch", dest="release", metavar="VERSION", help="this release of torch (default: the newest that fits)"
@@ -81,52 +89,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    request, path, system = _request(options), path_to_change(options), System()
+    request = install_request(options)
+    path, system, stream = path_to_change(options), System(), sys.stderr if options.json else sys.stdout
     check_installable(read_prefix(path))
     situation = gather(path, request, system, reset=options.reset or options.from_pack is not None)
+    _hint(options, situation)
     if options.from_pack is None:
         plan = plan_install(situation, depth_of(options))
     else:
         plan = _plan_from_pack(situation, options.from_pack)
     if options.dry_run or options.resolve:
-        return show_dry_run(plan, options.json)
-    print_plan(plan, sys.stderr if options.json else sys.stdout, in_full=False)
+        return show_dry_run(plan, options)
+    print_plan(plan, stream, in_full=options.verbose, variables=options.verbose)
     refuse_if_blocked(plan, situation, launching=not options.no_launch)
     warn(*plan.notes.warnings)
+    if not options.yes and not _agreed(plan, situation):
+        raise GpuenvError("the plan was not agreed to", "Nothing was changed.")
     with showing_progress() as progress:
         change = carry_out(plan, situation, system, progress, "install")
         if not change.changed:
             progress.step("Nothing to change")
-        stages = verify_change(plan, change, "never" if options.no_launch else "auto", progress)
-    warn(*change.warnings)
+        stages = verify_change(change.plan, change, "never" if options.no_launch else "auto", progress)
+    warn(*(text for text in change.plan.notes.warnings if text not in plan.notes.warnings), *change.warnings)
     if options.json:
-        print_json({**plan_json(plan), "changed": change.changed, **stages_json(stages)})
+        print_json({**plan_json(change.plan), "changed": change.changed, **stages_json(stages)})
     else:
         print_stages(stages)
-    if report_failed_stage(stages):
+    if report_failed_stage(stages, flags_naming_it(options)):
         return 1
     if not options.json:
-        print(f"Ready. Activate it with: {activation_command(plan)}")
+        show(f"Ready. Activate it with: {activation_command(change.plan, options.name)}")
     return 0
 
 
-def _request(options: argparse.Namespace) -> Request:
-    intent = Intent(
-        backend=options.backend,
-        arch=",".join(options.arch) if options.arch else None,
-        driver=options.driver,
-        machines=tuple(host for file in options.host or () for host in read_profiles(Path(file))),
-        release=options.release,
-        no_framework=options.no_framework,
-        devel=options.devel,
-        index_url=folder_url("--index-url", options.index_url),
-        pypi_only=options.pypi_only,
-        wanted=read_wanted(options.names, options.editable, options.requirement),
-    )
-    python = requested_interpreter(options.python) if options.python is not None else None
-    return package_request(
-        options, Request(intent, python, options.conda, upgrade=options.upgrade, nearest=options.nearest)
-    )
+def _hint(options: argparse.Namespace, situation: Situation) -> None:
+    if not situation.intent.wanted and options.from_pack is None and (mention := mention_of_files()):
+        show(mention, sys.stderr)
+    if (
+        options.env
+        and not situation.environment.prefix.kind
+        and "/" not in options.env
+        and existing_environment(options.env, os.environ)
+    ):
+        warn(f"--env {options.env} names a new folder; for conda's environment of that name, pass `-n {options.env}`")
+
+
+def _agreed(plan: Plan, situation: Situation) -> bool:
+    """A project's file is never edited unasked. Replacing packages is asked about only where someone can answer."""
+    if plan.project_edit and plan.project_edit.after != plan.project_edit.before:
+        return confirmed(f"Make this edit to {plan.project_edit.path}?")
+    moving = {*plan.packages.replace, *(package.name for package in (plan.lock.incoming if plan.lock else ()))}
+    at_stake = [name for name in sorted(moving) if name in situation.environment.distributions]
+    at_stake = [name for name in at_stake if name == FRAMEWORK.name or situation.environment.conda_owns(name)]
+    return not at_stake or not on_a_terminal() or confirmed(f"Replace the installed {some_of(at_stake)}?")
 
 
 def _plan_from_pack(situation: Situation, place: str) -> Plan:

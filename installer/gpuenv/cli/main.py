@@ -3,14 +3,18 @@
 import argparse
 import json
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from gpuenv import processes
 from gpuenv.cli.choosing import aimed, flags_naming_it
 from gpuenv.cli.parser import build_parser
+from gpuenv.cli.terminal import show
 from gpuenv.errors import GpuenvError
+from gpuenv.host.system import System, refuse_other_systems
 from gpuenv.journal import report
 from gpuenv.privacy import without_credentials
 from gpuenv.records import SCHEMA
@@ -41,10 +45,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _prepare_process()
     options = argparse.Namespace()
     try:
+        if not {"-h", "--help", "--version"} & set(arguments[:1]):
+            refuse_other_systems(System())
         parser = build_parser(arguments[:1])
         if not arguments:
             parser.print_help(sys.stderr)
         options = parser.parse_args(arguments)
+        if options.verbose:
+            processes.OBSERVERS.append(_echo)
         status = int(options.run(options))
         sys.stdout.flush()
         _print_remarks()
@@ -74,9 +82,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(arguments, GpuenvError(f"unexpected {type(error).__name__}: {error}", hint), 1)
 
 
+def _echo(command: Sequence[object]) -> None:
+    print(f"+ {without_credentials(shlex.join(map(str, command)))}", file=sys.stderr, flush=True)
+
+
 def _print_remarks() -> None:
     while report.REMARKS:
-        print(f"warning: {report.REMARKS.pop(0)}", file=sys.stderr)
+        show(f"warning: {report.REMARKS.pop(0)}", sys.stderr)
 
 
 def _fail(arguments: Sequence[str], error: GpuenvError, status: int) -> int:
@@ -92,5 +104,5 @@ def _fail(arguments: Sequence[str], error: GpuenvError, status: int) -> int:
     own = list(arguments[: arguments.index("--")] if "--" in arguments else arguments)
     if own[:1] != ["run"] and ("--json" in own or "--format=json" in own or "--format json" in " ".join(own)):
         print(json.dumps({"schema": SCHEMA, "ok": False, "error": error.message, "hint": error.hint}, indent=2))
-    print(f"error: {error}", file=sys.stderr)
+    show(f"error: {error}", sys.stderr)
     return status

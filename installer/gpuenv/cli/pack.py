@@ -5,6 +5,7 @@ from pathlib import Path
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.cli.common import add_env, path_to_read, warn
 from gpuenv.cli.reporting import showing_progress
+from gpuenv.cli.terminal import show
 from gpuenv.environment.facts import read_environment
 from gpuenv.environment.state import require_state
 from gpuenv.host.system import System
@@ -24,5 +25,5 @@ def run(options: argparse.Namespace) -> int:
     for text in warnings:
         warn(text)
     size = sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
-    print(f"Wrote {out} ({size / 1e6:.0f} MB). Install it with `gpuenv install --from-pack`.")
+    show(f"Wrote {out} ({size / 1e6:.0f} MB). Install it with `gpuenv install --from-pack`.")
     return 0

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import re
 from collections.abc import Collection
 from typing import Any, NoReturn
 
@@ -20,8 +21,35 @@ COMMANDS = {
     "add": "add packages without disturbing the GPU build, or the prebuilt llama.cpp",
     "pack": "write the environment to a folder that installs with no network",
     "undo": "reverse the last change that gpuenv made",
+    "status": "show what an environment is for, what it holds and the disk that it uses",
+    "clean": "free history, caches and GPU packages that nothing needs",
+    "detach": "take gpuenv out of an environment, and keep its packages",
+    "report": "write one file without personal details, to attach to a bug report",
+    "self": "update gpuenv itself",
     "completion": "print a shell completion script",
 }
+
+
+_EXAMPLES = {
+    "": ("install vllm", "install -r requirements.txt", "doctor", "fix"),
+    "install": (
+        "install vllm",
+        "install jax cupy --env ~/envs/jax",
+        "install -r environment.yml",
+        "install --project .",
+        "install --arch sm_86 --driver 535",
+    ),
+    "add": ("add flash-attn", "add -e .", "add llama.cpp"),
+    "doctor": ("doctor", "doctor --error train.log", "doctor --python /usr/bin/python3"),
+    "fix": ("fix --dry-run", "fix -n research --yes"),
+    "run": ("run -- python train.py",),
+    "detect": ("detect --json > node.json",),
+    "verify": ("verify --require-gpu",),
+}
+
+
+def _examples(command: str) -> str | None:
+    return "\n  gpuenv ".join(["examples:", *_EXAMPLES[command]]) if command in _EXAMPLES else None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,23 +63,48 @@ class _Parser(argparse.ArgumentParser):
         return options
 
     def error(self, message: str) -> NoReturn:
-        raise Refusal(message, f"See `{self.prog} --help`.")
+        import difflib
+
+        typed = re.search(r"invalid choice: '([^']*)'|unrecognized arguments:.*? (--?[\w-]+)", message)
+        close = difflib.get_close_matches(typed[1] or typed[2], self._words(), n=1) if typed else []
+        guess = f"Did you mean {close[0]}? " if close else ""
+        raise Refusal(message.partition(" (choose from")[0] if close else message, f"{guess}See `{self.prog} --help`.")
+
+    def _words(self) -> list[str]:
+        words: list[str] = []
+        for action in self._actions:
+            words += (*action.option_strings, *(action.choices or ()))
+            if isinstance(action.choices, dict):
+                words += (word for command in action.choices.values() for word in command._words())
+        return words
 
 
 def build_parser(loaded: Collection[str]) -> argparse.ArgumentParser:
     """With the commands in `loaded`, which are imported. If there is none, with every command's name alone."""
     parser = _Parser(
-        prog="gpuenv", description="Install and repair GPU environments for pip and conda.", allow_abbrev=False
+        prog="gpuenv",
+        description="Install and repair GPU environments for pip and conda.",
+        allow_abbrev=False,
+        epilog=_examples(""),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"gpuenv {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name in [name for name in COMMANDS if name in loaded] or COMMANDS:
         summary = COMMANDS[name]
         command = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            allow_abbrev=False,
+            epilog=_examples(name),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         if name in loaded:
             module = importlib.import_module(f"gpuenv.cli.{name}")
+            command.add_argument(
+                "-v", "--verbose", action="store_true", help="show the commands that gpuenv runs, and the whole plan"
+            )
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser

@@ -1,5 +1,7 @@
 """A plan as text and as JSON."""
 
+import argparse
+import difflib
 import os
 import shlex
 import sys
@@ -8,6 +10,7 @@ from typing import TextIO
 from urllib.parse import urlsplit
 
 from gpuenv.cli.common import print_json, warn
+from gpuenv.cli.terminal import show
 from gpuenv.environment.distributions import name_of
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.model.lock import Lock
@@ -36,6 +39,7 @@ def plan_json(plan: Plan) -> dict[str, object]:
         **({"packages": _packages_json(plan), "download_size": _download_size(plan.lock)} if plan.lock else {}),
         "conda_packages": plan.conda_specs,
         "bundles": plan.bundles,
+        **({"project_file": without_credentials(plan.project_edit.after)} if plan.project_edit else {}),
         "toolchain": toolchain and {"kind": toolchain.kind, "version": toolchain.version, "path": toolchain.base},
         "variables": state.activation.pinned(),
         "cleared": state.activation.clears,
@@ -79,7 +83,7 @@ def _download_line(lock: Lock) -> str:
     )
 
 
-def print_plan(plan: Plan, stream: TextIO, in_full: bool) -> None:
+def print_plan(plan: Plan, stream: TextIO, in_full: bool, variables: bool = False) -> None:
     """The choices; `in_full`, also what they lead to. Warnings go to standard error."""
     prefix = plan.prefix
     kind = {"conda": "conda environment", "system": "Python in"}.get(prefix.kind or "", "venv")
@@ -91,10 +95,22 @@ def print_plan(plan: Plan, stream: TextIO, in_full: bool) -> None:
     lines += (f"  {reason}" for reason in plan.notes.reasons)
     if plan.lock and plan.lock.incoming:
         lines.append(f"  {_download_line(plan.lock)}")
-    for title, items in _sections(plan).items():
-        if items and in_full:
-            lines += [title, *(f"  {item}" for item in items)]
-    print(without_credentials("\n".join(lines)), file=stream, flush=True)
+    elif plan.packages.size_mb:
+        lines.append(
+            "  disk: about "
+            f"{size_in_words(plan.packages.size_mb * 10**6)}{' and the packages' if plan.workload else ''}"
+        )
+    sections = _sections(plan) if in_full else {}
+    if not variables and (pinned := sections.pop("Variables", None)):
+        sections[f"Activation sets {counted(len(pinned), 'variable')}"] = ["-v lists them"]
+    for title, items in sections.items():
+        lines += [title, *(f"  {item}" for item in items)] if items else []
+    show(without_credentials("\n".join(lines)), stream)
+    if edit := plan.project_edit:
+        diff = difflib.unified_diff(
+            edit.before.splitlines(), edit.after.splitlines(), str(edit.path), str(edit.path), n=1, lineterm=""
+        )
+        print(without_credentials("\n".join(diff)), file=stream, flush=True)
 
 
 def _sections(plan: Plan) -> dict[str, Sequence[str]]:
@@ -122,22 +138,22 @@ def _sections(plan: Plan) -> dict[str, Sequence[str]]:
     }
 
 
-def show_dry_run(plan: Plan, as_json: bool) -> int:
+def show_dry_run(plan: Plan, options: argparse.Namespace) -> int:
     """All that a dry run prints."""
-    if as_json:
+    if options.json:
         print_json(plan_json(plan))
     else:
-        print_plan(plan, sys.stdout, in_full=True)
+        print_plan(plan, sys.stdout, in_full=True, variables=options.verbose)
     warn(*plan.notes.warnings)
     return 0
 
 
-def activation_command(plan: Plan) -> str:
+def activation_command(plan: Plan, name: str | None = None) -> str:
     """For the user's shell."""
     path = plan.prefix.path
     if plan.prefix.kind == "system":
         return f"source {shlex.quote(str(plan.prefix.own / 'activate.sh'))}"
     if plan.prefix.kind == "conda":
-        return f"conda activate {shlex.quote(str(path))}"
+        return f"conda activate {shlex.quote(name or str(path))}"
     script = path / "bin" / ("activate.fish" if os.environ.get("SHELL", "").endswith("fish") else "activate")
     return f"source {shlex.quote(os.path.relpath(script) if script.is_relative_to(os.getcwd()) else str(script))}"

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gpuenv.progress import Progress
+from gpuenv.progress import ALL_WHEELS, Progress
 
 if TYPE_CHECKING:
     import rich.progress
@@ -23,7 +23,7 @@ class _Lines(Progress):
         print(text, file=sys.stderr, flush=True)
 
     def transfer(self, name: str, done: int, total: int | None) -> None:
-        if name not in self._announced:
+        if name not in self._announced and name != ALL_WHEELS:
             self._announced.add(name)
             self.step(f"  {name}{_size(total)}")
 
@@ -36,14 +36,14 @@ class _Live(Progress):
     def step(self, text: str) -> None:
         for row in self._rows.values():
             self._display.remove_task(row)
-        self._display.console.print(text, markup=False, highlight=False, soft_wrap=True)
-        self._rows = {"": self._display.add_task("", total=None)}
+        self._display.console.print(text, markup=False, highlight=False, style="bold")
+        self._rows = {}
 
     def transfer(self, name: str, done: int, total: int | None) -> None:
         if name not in self._rows:
-            self._rows[name] = self._display.add_task(f"{name}{_size(total)}", total=None)
-        # uv tells only when a download starts and ends, so its bars pulse instead of filling.
-        self._display.update(self._rows[name], completed=done, total=total if done else None, visible=done != total)
+            self._rows[name] = self._display.add_task(name[:24], total=total)
+
+        self._display.update(self._rows[name], completed=done, total=total, visible=done != total)
 
 
 @contextlib.contextmanager
@@ -55,10 +55,10 @@ def showing_progress() -> Iterator[Progress]:
     import rich.progress as bars
 
     columns = (
-        bars.SpinnerColumn(),
+        bars.TextColumn("{task.description:<24}", markup=False),
         bars.BarColumn(20),
-        bars.TimeElapsedColumn(),
-        bars.TextColumn("{task.description}", markup=False),
+        bars.DownloadColumn(),
+        bars.TransferSpeedColumn(),
     )
     with bars.Progress(
         *columns, console=rich.console.Console(stderr=True), transient=True, redirect_stdout=False

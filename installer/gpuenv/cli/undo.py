@@ -4,6 +4,7 @@ import os
 from gpuenv.apply.settings import keep_this_shell_working
 from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import add_env
+from gpuenv.cli.terminal import show
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.history import undo_last
 
@@ -23,5 +24,5 @@ def run(options: argparse.Namespace) -> int:
         raise GpuenvError(
             f"there is no change to undo in {path}", "If another environment is meant, name it with --env."
         )
-    print(f"Reversed the last `gpuenv {command}` in {path}. A shell that has it activated should activate it again.")
+    show(f"Reversed the last `gpuenv {command}` in {path}. A shell that has it activated should activate it again.")
     return 0

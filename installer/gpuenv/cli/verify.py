@@ -8,6 +8,7 @@ from dataclasses import replace
 from gpuenv.cli.choosing import aimed, flags_naming_it
 from gpuenv.cli.common import add_env, add_json, path_to_read, print_json
 from gpuenv.cli.reporting import showing_progress
+from gpuenv.cli.terminal import show
 from gpuenv.doctor.examination import inspect
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import require_state
@@ -48,15 +49,13 @@ def stages_json(stages: Sequence[StageResult]) -> dict[str, object]:
 def print_stages(stages: Sequence[StageResult]) -> None:
     width = max([8, *(len(stage.name) for stage in stages)])
     for stage in stages:
-        print(f"  {stage.name:<{width}} {stage.status:<8} {textwrap.indent(stage.detail, ' ' * (width + 12)).lstrip()}")
+        show(f"  {stage.name:<{width}} {stage.status:<8} {textwrap.indent(stage.detail, ' ' * (width + 12)).lstrip()}")
 
 
-def report_failed_stage(stages: Sequence[StageResult]) -> int:
+def report_failed_stage(stages: Sequence[StageResult], flags: Sequence[str]) -> int:
     """After a change. Returns the exit status."""
     failed = [stage.name for stage in stages if stage.status == "failed"]
     if failed:
-        print(
-            f"error: the {failed[0]} stage failed. The environment stays installed; `gpuenv verify` tries again.",
-            file=sys.stderr,
-        )
+        said = f"error: the {failed[0]} stage failed. The environment stays installed; `gpuenv verify` tries again."
+        show(aimed(said, flags), sys.stderr)
     return int(bool(failed))

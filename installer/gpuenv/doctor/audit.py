@@ -58,7 +58,7 @@ def _not_as_planned(inspection: Inspection, state: State) -> str | None:
     planned, installed = f"{FRAMEWORK.name} {state.build}", inspection.installed
     if not installed:
         return f"{planned} was installed, but {FRAMEWORK.version_file} is missing or unreadable"
-    if state.build and state.build not in (installed.version, installed.release):
+    if state.build and state.build not in (installed.version, installed.release, installed.release.partition(".")[0]):
         return f"the plan is for {planned}, but the wheel that was served is {installed.version}"
     return missing_code(inspection, state)
 

@@ -6,6 +6,8 @@ import re
 import shutil
 import sys
 
+from packaging.specifiers import SpecifierSet
+
 from gpuenv import processes
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import Interpreter
@@ -29,3 +31,18 @@ def requested_interpreter(text: str) -> Interpreter:
             "Give a version such as 3.12, or the path of an interpreter.",
         )
     return Interpreter(found[1], os.path.abspath(program))
+
+
+def python_within(specifier: str) -> str | None:
+    """A version in that range, or None if the Python at hand will do."""
+    allowed = SpecifierSet(specifier)
+    if allowed.contains(platform.python_version()):
+        return None
+    fitting = (
+        version
+        for version in ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8")
+        if allowed.contains(f"{version}.99") or allowed.contains(version)
+    )
+    if not (version := next(fitting, None)):
+        raise Refusal(f"no Python that gpuenv supports lies in {specifier}", "Widen that range.")
+    return version

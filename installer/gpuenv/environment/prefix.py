@@ -16,7 +16,13 @@ def chosen_path(flag: str | None, environ: Mapping[str, str]) -> Path:
     conda = environ.get("CONDA_PREFIX")
     if conda and (environ.get("CONDA_DEFAULT_ENV") == "base" or os.path.isdir(f"{conda}/condabin")):
         conda = None
-    return Path(os.path.realpath(os.path.expanduser(flag or environ.get("VIRTUAL_ENV") or conda or ".venv")))
+    return Path(os.path.realpath(os.path.expanduser(flag or environ.get("VIRTUAL_ENV") or conda or _projects_own())))
+
+
+def _projects_own() -> str:
+    """./.venv, unless this is a pixi project whose environment exists."""
+    pixi = (folder / ".pixi/envs/default" for folder in (Path.cwd(), *Path.cwd().parents))
+    return ".venv" if os.path.exists(".venv") else str(next((path for path in pixi if os.path.isdir(path)), ".venv"))
 
 
 NAMED_PYTHONS: dict[Path, Prefix] = {}

@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from gpuenv.environment.distributions import normalise
+from gpuenv.environment.interpreters import python_within
 from gpuenv.errors import Refusal
-from gpuenv.textfiles import read_toml
+from gpuenv.textfiles import read_toml, read_user_text
 from gpuenv.versions import numbers
+
+OWN_GROUP = "gpuenv"
+"""The name of the dependency group and of the indexes that gpuenv writes into a project."""
 
 
 def project_lines(path: Path) -> list[str]:
@@ -70,3 +74,29 @@ def _poetry_range(text: str) -> str:
     first_not_zero = next((n for n, part in enumerate(parts) if part), len(parts) - 1)
     moving = first_not_zero if text[0] == "^" else min(1, len(parts) - 1)
     return f">={text[1:].strip()},<{'.'.join(map(str, (*parts[:moving], parts[moving] + 1)))}"
+
+
+def development_lines(path: Path) -> list[str]:
+    """The dependency groups that `uv sync` installs unasked, less gpuenv's own."""
+    data = read_toml(path)
+    uv, groups = data.get("tool", {}).get("uv", {}), data.get("dependency-groups", {})
+    chosen = uv.get("default-groups", ["dev"])
+    names = groups if chosen == "all" else chosen
+    lines = [line for name in names if name != OWN_GROUP for line in groups.get(name, ()) if isinstance(line, str)]
+    indexes = (
+        index["url"]
+        for index in uv.get("index", ())
+        if not str(index.get("name")).startswith(OWN_GROUP) and not index.get("default")
+    )
+    return [*lines, *uv.get("dev-dependencies", ()), *(f"--extra-index-url {url}" for url in indexes)]
+
+
+def project_python(folder: Path) -> str | None:
+    """What .python-version names, else one that requires-python allows. None if the Python at hand will do."""
+    data = read_toml(folder / "pyproject.toml")
+    allowed = data.get("project", {}).get("requires-python") or ""
+    if poetrys := data.get("tool", {}).get("poetry", {}).get("dependencies", {}).get("python"):
+        allowed = allowed or _poetry_range(poetrys)
+    pinned = folder / ".python-version"
+    named = re.findall(r"(?m)^\s*([^#\s]\S*)", read_user_text(pinned, 1)) if pinned.exists() else []
+    return named[0] if named else python_within(allowed)

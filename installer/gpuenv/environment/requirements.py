@@ -19,13 +19,23 @@ _FOR_UV = ("--no-index", "--no-binary", "--only-binary", "--pre", "--require-has
 _WITHOUT_EFFECT = ("--prefer-binary", "--trusted-host", "--use-feature", "--no-cache-dir", "--no-build-isolation")
 
 
-def read_wanted(names: Iterable[str], editables: Iterable[str], files: Iterable[str]) -> Wanted:
-    """From the command line. Each file is read once, so that a pipe will do."""
+def read_wanted(
+    names: Iterable[str],
+    editables: Iterable[str],
+    files: Iterable[str],
+    section: tuple[Path, Iterable[str]] | None = None,
+) -> Wanted:
+    """From the command line. Each file is read once, so that a pipe will do.
+
+    `section` is a file and the requirement lines inside it, whose paths count from that file's folder.
+    """
     reader = _Reader()
     reader.wishes += (parse_wish(name) for name in names)
     reader.wishes += (parse_wish(path, editable=True) for path in editables)
     for file in files:
         reader.read(Path("/dev/stdin" if file == "-" else file), reader.wishes)
+    if section:
+        reader.read_section(*section)
     return replace(reader.sources, wishes=_once(reader.wishes), constraints=_once(reader.constraints))
 
 
@@ -40,6 +50,15 @@ class _Reader:
         self.sources = Wanted()
         self._open: list[Path] = []
         self._lines = 0
+        self._base = Path()
+
+    def read_section(self, path: Path, lines: Iterable[str]) -> None:
+        self._base = path.parent
+        for line in lines:
+            try:
+                self._line(line, path, self.wishes)
+            except Refusal as refusal:
+                raise Refusal(f"{path}: {refusal.message}", refusal.hint) from None
 
     def read(self, path: Path, into: list[Wish]) -> None:
         if path.resolve() in self._open or len(self._open) > LIMIT_DEPTH:
@@ -61,13 +80,18 @@ class _Reader:
         found = _OPTION.fullmatch(line)
         if not found:
             text = re.split(r"\s+--[a-z]", line)[0]
-            into.append(replace(parse_wish(text), hashes=tuple(re.findall(r"--hash[= ]+(\w+:\w+)", line))))
+            into.append(
+                replace(parse_wish(text, base=self._base), hashes=tuple(re.findall(r"--hash[= ]+(\w+:\w+)", line)))
+            )
             return
         option, value = _LONG.get(found[1], found[1]), found[2].strip("'\"")
         if option == "--editable":
-            into.append(parse_wish(value, editable=True))
+            into.append(parse_wish(value, editable=True, base=self._base))
         elif option in ("--requirement", "--constraint"):
-            self.read(path.parent / os.path.expanduser(value), into if option == "--requirement" else self.constraints)
+            self.read(
+                path.parent / os.path.expanduser(value.removeprefix("file:")),
+                into if option == "--requirement" else self.constraints,
+            )
         else:
             self.sources = _with_option(self.sources, option, value, path.parent)
 

@@ -19,13 +19,13 @@ _URL = re.compile(r"(?:[a-z]+\+)?[a-z]+://|file:", re.IGNORECASE)
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
 
 
-def parse_wish(text: str, editable: bool = False) -> Wish:
-    """Paths are relative to the working folder, as they are for pip."""
+def parse_wish(text: str, editable: bool = False, base: Path = Path()) -> Wish:
+    """Paths count from `base`, which for pip is the working folder."""
     text = text.strip()
     if _URL.match(text):
         return _from_url(text, editable)
     if " @ " not in text and "://" not in text and (editable or _looks_like_a_path(text)):
-        return _from_path(text, editable)
+        return _from_path(os.path.join(base, os.path.expanduser(text)), editable)
     try:
         requirement = Requirement(text)
     except InvalidRequirement as error:
@@ -41,7 +41,7 @@ def parse_wish(text: str, editable: bool = False) -> Wish:
     )
     if not requirement.url:
         return wish
-    return replace(parse_wish(requirement.url, editable), name=wish.name, extras=wish.extras, marker=wish.marker)
+    return replace(parse_wish(requirement.url, editable, base), name=wish.name, extras=wish.extras, marker=wish.marker)
 
 
 def _looks_like_a_path(text: str) -> bool:

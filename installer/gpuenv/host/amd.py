@@ -2,7 +2,7 @@
 
 import re
 
-from gpuenv.catalog.gpu_entries import GpuTables
+from gpuenv.catalog.gpu_entries import GpuArch, GpuTables
 from gpuenv.catalog.identify import arch_from_name, arch_from_pci_id
 from gpuenv.host.pci import DEVICES, PciGpu
 from gpuenv.host.system import System
@@ -61,7 +61,10 @@ def _describe(system: System, card: PciGpu, node: Node, recipes: GpuTables) -> G
     entry = recipes.amd_arch.get(arch or "")
     return Gpu(
         vendor="amd",
-        name=product or (f"AMD {entry.cards}" if entry and entry.cards else f"AMD GPU {card.device_id:04x}"),
+        name=product or _name(entry, f"{card.device_id:04x}"),
+        memory_mb=int(memory) >> 20
+        if (memory := system.read(f"{folder}/mem_info_vram_total").strip()).isdecimal()
+        else None,
         arch=arch,
         integrated=entry.integrated if entry else bool(node.get("cpu_cores_count")),
         usable=card.driver == "amdgpu",
@@ -75,6 +78,15 @@ def _describe(system: System, card: PciGpu, node: Node, recipes: GpuTables) -> G
             "usable": "PCI sysfs" if system.exists(folder) else "KFD topology",
         },
     )
+
+
+def _name(entry: GpuArch | None, device_id: str) -> str:
+    """`cards` lists every product of a chip, and so names a card only where there is one product line."""
+    if entry and device_id in entry.models:
+        return f"AMD {entry.models[device_id]}"
+    if entry and entry.cards and "," not in entry.cards.partition("(")[0]:
+        return f"AMD {entry.cards}"
+    return f"AMD {f'{entry.generation} ' if entry else ''}GPU {device_id}"
 
 
 def _arch_from_ip_discovery(system: System, folder: str, recipes: GpuTables) -> str | None:

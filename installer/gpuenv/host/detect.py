@@ -4,30 +4,25 @@ import re
 from pathlib import Path
 
 from gpuenv.catalog.gpu_entries import GpuTables
-from gpuenv.errors import Refusal
 from gpuenv.host.amd import detect_amd
 from gpuenv.host.compilers import detect_compilers, libstdcxx_version
-from gpuenv.host.nvidia import detect_nvidia, may_have_nvidia
+from gpuenv.host.intel import detect_intel
+from gpuenv.host.nvidia import detect_nvidia, l4t_release, may_have_nvidia
 from gpuenv.host.nvidia_userland import ask_userland, started_probe
 from gpuenv.host.pci import pci_gpus
-from gpuenv.host.system import System
+from gpuenv.host.system import System, refuse_other_systems
 from gpuenv.host.toolkits import detect_toolkits
 from gpuenv.host.wsl import detect_wsl, windows_gpus
 from gpuenv.model.host import Host
 
-MACHINES = ("x86_64", "aarch64")
 SPOOFS: list[Host] = []
 """The GPUs and drivers that `gpuenv.testing` presents, innermost last."""
 
 
 def detect_host(system: System, recipes: GpuTables, prefix: Path | None = None, known: str | None = None) -> Host:
     """`prefix` is an environment whose toolkits should be listed too, and `known` a toolkit that it uses."""
-    name, machine = system.platform()
-    if name != "Linux" or machine not in MACHINES:
-        raise Refusal(
-            f"gpuenv runs on Linux and WSL2, on x86-64 or aarch64; this is {name} on {machine}",
-            "On Windows, install WSL2 (`wsl --install`) and run gpuenv inside it.",
-        )
+    refuse_other_systems(system)
+    machine = system.platform()[1]
     inside = str(prefix) if prefix else None
     if SPOOFS:
         return SPOOFS[-1]._replace(
@@ -41,6 +36,7 @@ def detect_host(system: System, recipes: GpuTables, prefix: Path | None = None, 
     # The driver may be slow or hang, so its child runs while everything else is found out.
     with started_probe(system, wanted=bool(wsl) or may_have_nvidia(system, cards)) as probe:
         amd, amd_driver = detect_amd(system, [card for card in cards if card.vendor == "amd"], recipes)
+        intel = detect_intel([card for card in cards if card.vendor == "intel"], recipes)
         adapters, wsl = windows_gpus(system, wsl, recipes) if wsl else ([], None)
         compilers, toolkits = detect_compilers(system, inside), detect_toolkits(system, inside, known)
         answers = ask_userland(system, probe) if probe else []
@@ -53,7 +49,8 @@ def detect_host(system: System, recipes: GpuTables, prefix: Path | None = None, 
     )
     container, container_source = _container(system)
     return Host(
-        gpus=(*nvidia, *amd, *(gpu for gpu in adapters if gpu.vendor == "amd")),
+        gpus=(*nvidia, *amd, *intel, *(gpu for gpu in adapters if gpu.vendor != "nvidia")),
+        jetson=l4t_release(system),
         nvidia_driver=nvidia_driver,
         amd_driver=amd_driver,
         wsl=wsl,

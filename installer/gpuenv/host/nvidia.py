@@ -43,6 +43,12 @@ def may_have_nvidia(system: System, cards: list[PciGpu]) -> bool:
     )
 
 
+def l4t_release(system: System) -> str | None:
+    """A Jetson's, such as 36.4.3."""
+    found = re.search(r"R(\d+)\b.*?REVISION: ?([\d.]+)", system.read("/etc/nv_tegra_release"))
+    return f"{found[1]}.{found[2]}" if found else None
+
+
 def detect_nvidia(
     system: System, cards: list[PciGpu], answers: list[Answer], adapters: list[Gpu], recipes: GpuTables
 ) -> tuple[list[Gpu], NvidiaDriver | None]:
@@ -57,6 +63,7 @@ def detect_nvidia(
                 name=gpu.get("name"),
                 capability=gpu.get("capability"),
                 address=address,
+                memory_mb=gpu.get("memory_mb"),
                 pci_id=device_id if re.fullmatch("[0-9a-f]{4}", device_id) else None,
                 driver="nvidia",
             )
@@ -113,6 +120,7 @@ def _describe(sighting: _Sighting, recipes: GpuTables) -> Gpu:
         kernel_driver=values.get("driver"),
         address=values.get("address"),
         pci_id=values.get("pci_id"),
+        memory_mb=int(values["memory_mb"]) if "memory_mb" in values else None,
         sources={
             "arch": source,
             "name": sources.get("name", "recipes"),
@@ -152,7 +160,7 @@ def _driver(system: System, gpus: list[Gpu], answers: list[Answer], adapters: li
         detail=verdict.detail if verdict else "libcuda.so.1 and libnvidia-ml.so.1 are missing",
         source=", ".join(dict.fromkeys(filter(None, [source, verdict.source if verdict else None]))) or "PCI sysfs",
         status=verdict.status if verdict else None,
-        has_device=system.exists("/dev/nvidiactl"),
+        has_device=system.exists("/dev/nvidiactl") or system.exists("/etc/nv_tegra_release"),
     )
     if gpus and not version and not any(gpu.usable for gpu in gpus):
         return driver._replace(state="absent", detail="NVIDIA's kernel module is not loaded")

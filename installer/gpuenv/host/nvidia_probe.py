@@ -15,6 +15,12 @@ def loaded_file(stem: str) -> str:
         return next((os.path.basename(line.strip()) for line in maps if f"/{stem}" in line), "")
 
 
+def memory_of(library: ctypes.CDLL, handle: ctypes.c_void_p) -> dict[str, str]:
+    sizes = (ctypes.c_ulonglong * 3)()
+    known = hasattr(library, "nvmlDeviceGetMemoryInfo") and not library.nvmlDeviceGetMemoryInfo(handle, sizes)
+    return {"memory_mb": str(sizes[0] >> 20)} if known else {}
+
+
 def ask_nvml(library: ctypes.CDLL, answer: dict[str, object]) -> None:
     answer["status"] = library.nvmlInit_v2()
     if answer["status"]:
@@ -36,6 +42,7 @@ def ask_nvml(library: ctypes.CDLL, answer: dict[str, object]) -> None:
             gpu["name"] = text.value.decode(errors="replace")
         if not library.nvmlDeviceGetCudaComputeCapability(handle, ctypes.byref(first), ctypes.byref(second)):
             gpu["capability"] = f"{first.value}.{second.value}"
+        gpu.update(memory_of(library, handle))
         if not library.nvmlDeviceGetPciInfo_v3(handle, text):
             gpu["address"] = text.value.decode(errors="replace")
             gpu["pci_id"] = text.raw[28:32][::-1].hex()

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuenv import processes
+from gpuenv.errors import Refusal
 
 _LARGEST_FILE = 2 << 20
 
@@ -85,7 +86,7 @@ class System:
         return processes.Child(command, timeout=timeout, environ=self.environ)
 
     def platform(self) -> tuple[str, str]:
-        if not hasattr(os, "uname"):
+        if sys.platform == "win32" or not hasattr(os, "uname"):
             return sys.platform, "unknown"
         return os.uname().sysname, os.uname().machine
 
@@ -94,3 +95,13 @@ class System:
             return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or None
         except (ValueError, OSError):
             return None
+
+
+def refuse_other_systems(system: System) -> None:
+    """Before anything that only Linux has is touched."""
+    name, machine = system.platform()
+    if name != "Linux" or machine not in ("x86_64", "aarch64"):
+        raise Refusal(
+            f"gpuenv runs on Linux and WSL2, on x86-64 or aarch64; this is {name} on {machine}",
+            "On Windows, install WSL2 (`wsl --install`) and run gpuenv inside it.",
+        )

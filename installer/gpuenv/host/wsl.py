@@ -64,6 +64,8 @@ def _describe(adapter: dict[str, object], wsl: Wsl, recipes: GpuTables) -> Gpu |
     name = str(adapter.get("Name") or f"GPU {ids[2]}").strip()
     table = recipes.archs_of(vendor)
     by_id = arch_from_pci_id(table, int(ids[2], 16))
+    if vendor == "intel" and not by_id:
+        return None
     arch = by_id or arch_from_name(table, name)
     source = "the name" if arch else "nothing"
     driverless = name.startswith("Microsoft")

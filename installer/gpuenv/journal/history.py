@@ -15,6 +15,7 @@ from pathlib import Path
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import log, report, snapshots
 from gpuenv.journal.log import Journal
+from gpuenv.journal.outside import reverse_edit
 from gpuenv.journal.stamps import files_below
 from gpuenv.journal.strangers import (
     RESCUE,
@@ -115,6 +116,7 @@ def roll_back(prefix: Path, rescued: Iterable[str] = ()) -> Journal:
     with uninterrupted():
         record = log.read_journal(prefix / PENDING)
         _rescue(prefix, rescued)
+        reverse_edit(prefix / PENDING)
         log.run_backwards(prefix, prefix / PENDING, record)
         (prefix / PENDING / log.JOURNAL_FILE).unlink(missing_ok=True)
         _discard(prefix / PENDING)

@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import history, log, snapshots
 from gpuenv.journal.log import Step
+from gpuenv.journal.outside import record_edit
 from gpuenv.journal.stamps import files_below, record_stamps, stamp_of
 from gpuenv.journal.strangers import find_strangers, unlisted, written_during_watch
 from gpuenv.model.prefix import OWN_FOLDER
@@ -168,6 +169,13 @@ class Transaction:
             stream.flush()
             os.fsync(stream.fileno())
         self.place(draft, path)
+
+    def edit_outside(self, path: Path, before: str, after: str) -> None:
+        """Change a project's file, so that reversing this change reverses that too."""
+        if after != before:
+            self._begin()
+            self.changed = True
+            record_edit(self._folder, path, before, after)
 
     def link(self, path: Path, target: str) -> None:
         if not (path.is_symlink() and os.readlink(path) == target):

@@ -60,6 +60,10 @@ class Build:
     python: str = ""
     glibc: str = ""
     size_mb: int = 0
+    only_on: str = ""
+    """The L4T release that it is for. Its index keeps changing, so its versions are only the major ones."""
+    opens: tuple[str, ...] = ()
+    """The libraries that it links and does not find, in site-packages."""
     installed: bool = False
     """It is in the environment already, and stays as it is."""
 

@@ -31,6 +31,7 @@ class Gpu(NamedTuple):
     pci_id: str | None = None
     windows_driver: str | None = None
     sources: Mapping[str, str] = {}
+    memory_mb: int | None = None
 
     @property
     def backend(self) -> BackendName:
@@ -117,6 +118,8 @@ class Host(NamedTuple):
     libstdcxx: str | None = None
     container: str | None = None
     sources: Mapping[str, str] = {}
+    jetson: str | None = None
+    """The L4T release, on a Jetson."""
 
     @property
     def node_order(self) -> tuple[str, ...]:

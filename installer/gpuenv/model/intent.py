@@ -23,6 +23,11 @@ class Intent:
     devel: bool = False
     index_url: str | None = None
     pypi_only: bool = False
+    conda_framework: bool = False
+    """The framework comes from conda-forge."""
+    conda_specs: tuple[str, ...] = ()
+    channels: tuple[str, ...] = ()
+    """Both are those of an environment.yml."""
     wanted: Wanted = field(default_factory=Wanted)
 
     def as_flags(self) -> list[str]:
@@ -38,6 +43,7 @@ class Intent:
             "--devel": self.devel,
             f"--index-url {without_credentials(self.index_url or '')}": self.index_url,
             "--pypi-only": self.pypi_only,
+            "--conda-torch": self.conda_framework,
             some_of(named, most=6): named,
         }
         return [flag for flag, value in flags.items() if value]

@@ -14,6 +14,9 @@ class Driver:
     runtime: str | None = None
     """The newest release of the runtime that it runs natively, which is all that a Jetson tells."""
 
+    jetson: str | None = None
+    """The L4T release that it came with."""
+
     def __str__(self) -> str:
         return f"driver {self.version}" if self.version else f"a driver for release {self.runtime}"
 

@@ -13,7 +13,7 @@ IDS = tuple(
     wsl-1 wsl-no-gpu wsl-linux-driver wsl-old-driver
     nvidia-driver-absent nvidia-driver-hanging nvidia-driver-mismatched nvidia-driver-broken
     cuda-init-failed driver-slow
-    amd-driver-absent device-missing device-no-access
+    amd-driver-absent intel-driver-absent intel-userland small-bar device-missing device-no-access
     gpu-unknown gpu-unsupported known-bad gpu-changed driver-changed
     import-shadowed package-twice placeholder-package torch-damaged torch-wrong-backend driver-too-old torch-no-code
     package-cpu-build package-wrong-backend package-no-code package-dependency library-missing

@@ -1,6 +1,7 @@
 """What one run is asked to do."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter
@@ -21,6 +22,9 @@ class Request:
     """The intent as it is to be stored, where a repair plans with another."""
     adding: bool = False
     """Set by `add`, which keeps the runtime and the framework."""
+    project: Path | None = None
+    readings: tuple[str, ...] = ()
+    """How an environment.yml's GPU pins were read."""
     typed: tuple[str, ...] = ()
     """The arguments that named the packages and the environment, for advice that repeats them."""
     upgrade: bool = False

@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-BackendName = Literal["cuda", "rocm", "cpu"]
-VendorName = Literal["nvidia", "amd"]
+BackendName = Literal["cuda", "rocm", "xpu", "cpu"]
+VendorName = Literal["nvidia", "amd", "intel"]
 CPU: BackendName = "cpu"
 
 
@@ -16,11 +16,14 @@ class Vendor(NamedTuple):
     arch_pattern: str
     tag_prefix: str
     """How the build tags of its wheels start."""
+    in_api_unasked: bool = True
+    """False keeps its GPUs' mere presence from surprising callers that were written before it was known."""
 
 
 VENDORS = (
     Vendor("nvidia", "NVIDIA", 0x10DE, "cuda", "CUDA", r"sm_[1-9][0-9]{1,2}[af]?", "cu"),
     Vendor("amd", "AMD", 0x1002, "rocm", "ROCm", r"gfx[1-9][0-9]?[0-9a-f]{2}", "rocm"),
+    Vendor("intel", "Intel", 0x8086, "xpu", "XPU", r"dg2|bmg|pvc|[a-z]{2}l-[hmsu]", "xpu", in_api_unasked=False),
 )
 """In order of preference, for a machine with a card of each."""
 BACKEND_OF = {vendor.name: vendor.backend for vendor in VENDORS}

@@ -51,6 +51,9 @@ class Wanted:
     options: tuple[str, ...] = ()
     """Further lines of a requirements file, which are uv's to read."""
 
+    runtime: str = ""
+    """The release of the runtime that an environment.yml pins."""
+
     def __bool__(self) -> bool:
         return bool(self.wishes)
 
@@ -63,6 +66,7 @@ class Wanted:
             tuple(dict.fromkeys((*later.extra_indexes, *self.extra_indexes))),
             tuple(dict.fromkeys((*later.links, *self.links))),
             later.options,
+            later.runtime or self.runtime,
         )
 
 

@@ -21,6 +21,8 @@ def recall(situation: Situation) -> Situation:
     if not state:
         return situation
     remembered = _still_standing(state.intent or infer_intent(situation, state), flags)
+    if situation.request.project:  # Its file says it all, also what is no longer wanted.
+        remembered = replace(remembered, wanted=Wanted())
     if _backend_asked_for(situation, state.backend) != state.backend:
         remembered = for_another_backend(remembered, remembered)
     kept = {part.name: value for part in fields(Intent) if (value := getattr(remembered, part.name))}
@@ -76,9 +78,16 @@ def storable(intent: Intent) -> Intent:
         tuple(wish for wish in intent.wanted.constraints if not wish.location),
         extra_indexes=tuple(map(without_login, filter(None, (intent.wanted.index, *intent.wanted.extra_indexes)))),
         links=tuple(map(without_login, intent.wanted.links)),
+        runtime=intent.wanted.runtime,
     )
     mirror = intent.index_url and without_login(intent.index_url)
-    return replace(intent, machines=tuple(machines.values()), index_url=mirror, wanted=wanted)
+    return replace(
+        intent,
+        machines=tuple(machines.values()),
+        index_url=mirror,
+        wanted=wanted,
+        channels=tuple(map(without_login, intent.channels)),
+    )
 
 
 def _kind_of(host: Host) -> Host:

@@ -51,6 +51,13 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class ProjectEdit:
+    path: Path
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
 class PackSource:
     """Everything comes from this folder, with no network. The fields are those of the pack's manifest."""
 
@@ -79,6 +86,9 @@ class Plan:
     pack: PackSource | None = None
     bundles: tuple[str, ...] = ()
     bundle_url: str | None = None
+    conda_first: tuple[str, ...] = ()
+    """The user's conda packages, after which the rest is planned anew."""
+    project_edit: ProjectEdit | None = None
     moved_from: str | None = None
     """Where the venv's scripts still point."""
     workload: Workload | None = None
@@ -89,7 +99,7 @@ class Plan:
     def conda_specs(self) -> tuple[str, ...]:
         """All that comes from conda-forge."""
         toolchain = self.state.toolchain if self.pins else None
-        return (*self.packages.conda, *(toolchain.from_conda_forge if toolchain else ()))
+        return (*self.conda_first, *self.packages.conda, *(toolchain.from_conda_forge if toolchain else ()))
 
 
 NOTHING_NAMED = Workload((), (), (), (), Wanted(), {}, met=False)

@@ -195,6 +195,8 @@ def is_described(stack: Stack, reading: Reading, setting: Setting) -> bool:
     if pinned := [wish for wish in telling if wish.specifier.startswith("==")]:
         return major_minor(pinned[0].specifier.lstrip("=")) == stack.runtime.version
     wanted = situation.intent.wanted
+    if wanted.runtime:
+        return f"{stack.runtime.version}.".startswith(f"{wanted.runtime}.")
     urls = [url for url in (wanted.index, *wanted.extra_indexes, *wanted.links) if is_vendors(url, situation.recipes)]
     return all(
         tag_fits(url.rstrip("/").removesuffix(".html").rpartition("/")[2].rpartition("+")[2], stack) for url in urls

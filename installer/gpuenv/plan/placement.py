@@ -36,7 +36,9 @@ def python_to_plan_for(situation: Situation) -> Interpreter:
         python = request.python or situation.python_at_hand
         if request.conda or prefix.kind == "conda":
             python = Interpreter(major_minor(python.version) if python.executable else python.version)
-    if numbers(python.version) < (OLDEST_REPAIRED if request.repair else OLDEST_PYTHON):
+    if numbers(python.version) < (
+        OLDEST_REPAIRED if request.repair or situation.intent.channels or request.adding else OLDEST_PYTHON
+    ):
         raise Refusal(
             f"Python {python.version} is older than 3.10", "Make a new environment with --env and `--python 3.12`."
         )

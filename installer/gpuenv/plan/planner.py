@@ -23,7 +23,7 @@ from gpuenv.plan.packages import plan_packages
 from gpuenv.plan.placement import check_folder_name, planned_prefix, python_to_plan_for
 from gpuenv.plan.stacks import Choice, choose_stack
 from gpuenv.plan.targets import Targets, choose_targets
-from gpuenv.plan.variables import Pinned, plan_activation
+from gpuenv.plan.variables import Pinned, plan_activation, with_opened_libraries
 from gpuenv.rules.wsl import wsl_problem
 
 
@@ -50,6 +50,7 @@ def settle(situation: Situation) -> Setting:
     """The backend, the targets, and what a stack must fit."""
     notes = Notebook()
     _refuse_wsl_1(situation)
+    notes.reasons += situation.request.readings
     targets = choose_targets(situation, notes)
     backend = targets.backend
     if situation.intent.devel and not backend.has_devel:
@@ -106,6 +107,12 @@ def _plan_for(order: Order, targets: Targets, python: Interpreter, notes: Notebo
     fills = {**(toolchain.paths if toolchain else {}), **backend.fills(order, toolchain)}
     pinned = Pinned(backend, ArchList(order.targets, targets.ptx), fills, mask, _guarded(situation, packages))
     intent, drivers = storable(situation.intent), order.needs.drivers
+    activation = plan_activation(situation, order.prefix, pinned)
+    if stack.build and stack.build.only_on:
+        notes.warnings.append(
+            "NVIDIA's index for JetPack is known from users' reports; gpuenv has not been run with it"
+        )
+        activation = with_opened_libraries(activation, order.prefix, {stack.build.package: stack.build.opens})
     state = State(
         backend=backend.name,
         archs=targets.archs,
@@ -113,7 +120,7 @@ def _plan_for(order: Order, targets: Targets, python: Interpreter, notes: Notebo
         detected=targets.detected,
         build=stack.build.label if stack.build else None,
         toolchain=toolchain,
-        activation=plan_activation(situation, order.prefix, pinned),
+        activation=activation,
         ptx=targets.ptx,
         index_url=intent.index_url,
         driver=drivers[0].version if drivers and targets.detected and not intent.driver else None,

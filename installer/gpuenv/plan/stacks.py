@@ -99,15 +99,18 @@ def _staying(situation: Situation, backend: Backend, needs: Needs, notes: Notebo
         return None
     # What the recipes pin is planned as usual, which also completes a partial install.
     unknown = installed.targets and not known_as(installed, needs.machine, situation.recipes)
-    if not installed.conda_owned and not (
-        unknown and backend.adopted_version(situation, needs.archs) == installed.runtime
+    from_jetpack = unknown and any(driver.jetson for driver in needs.drivers)
+    if (
+        not installed.conda_owned
+        and not from_jetpack
+        and not (unknown and backend.adopted_version(situation, needs.archs) == installed.runtime)
     ):
         return None
     stack = as_it_stands(situation, backend, needs)
     if found := misfits(stack, replace(needs.alone(), native_compiler=False), situation.recipes):
         notes.passed_over.append(f"the installed {installed.version}: {found[0].text}")
         return None
-    why = "conda owns it" if installed.conda_owned else "it belongs to the environment's SDK"
+    why = "conda owns it" if installed.conda_owned else "it belongs to the SDK at hand"
     notes.reasons.append(f"{installed} stays: {why}, and it fits")
     return stack
 

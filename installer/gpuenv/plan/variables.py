@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import quote
@@ -10,7 +10,6 @@ from urllib.parse import quote
 from gpuenv.backends import GPU_BACKENDS
 from gpuenv.backends.protocol import Backend
 from gpuenv.catalog.entries import Variable
-from gpuenv.catalog.package_entries import Variant
 from gpuenv.facts.packages import gpu_packages
 from gpuenv.facts.situation import Situation
 from gpuenv.model import archs
@@ -108,13 +107,16 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
         else (),
     )
     present = gpu_packages(situation.environment, recipes, backend.name)
-    opened = {found.package.module_of(found.name): found.variant for found in present if found.variant}
+    opened = {found.package.module_of(found.name): found.variant.opens for found in present if found.variant}
+    if situation.installed and situation.environment.state:
+        own = situation.environment.state.activation.preloads.get(situation.installed.package, ())
+        opened[situation.installed.package] = tuple(path.removeprefix(f"{prefix.site}/") for path in own)
     return with_opened_libraries(replace(activation, stale=_stale(situation, activation)), prefix, opened)
 
 
-def with_opened_libraries(activation: Activation, prefix: Prefix, variants: Mapping[str, Variant]) -> Activation:
+def with_opened_libraries(activation: Activation, prefix: Prefix, opens: Mapping[str, Sequence[str]]) -> Activation:
     """Make what these modules open by name findable. The folders are the wheels' own, so they shadow no wheel."""
-    opened = {module: tuple(f"{prefix.site}/{path}" for path in v.opens) for module, v in variants.items()}
+    opened = {module: tuple(f"{prefix.site}/{path}" for path in paths) for module, paths in opens.items()}
     preloads = {module: paths for module, paths in (activation.preloads | opened).items() if paths}
     folders = tuple(dict.fromkeys(os.path.dirname(path) for _, paths in sorted(preloads.items()) for path in paths))
     inside = f"{prefix.site}/"

@@ -43,7 +43,7 @@ def plan_option(option: Option, learnt: Learnt) -> Plan:
         plan = plan_around(setting, stack, _notes(option, learnt), pinned, any(p.variant.needs_runtime for p in picks))
     if situation.request.repair:
         plan = as_repair(plan, situation)
-    opened = {pick.ask.package.module_of(pick.ask.name): pick.variant for pick in picks}
+    opened = {pick.ask.package.module_of(pick.ask.name): pick.variant.opens for pick in picks}
     state = replace(plan.state, activation=with_opened_libraries(plan.state.activation, plan.prefix, opened))
     packages = replace(plan.packages, replace=tuple(dict.fromkeys((*plan.packages.replace, *_rebuilt(option)))))
     return replace(plan, state=state, packages=packages, workload=_workload(option, companions, packages))
@@ -106,7 +106,12 @@ def _workload(option: Option, companions: list[str], packages: Packages) -> Work
     constraints = _constraints(option)
     asked = [*(f"{w.name}{bracketed(w.extras)}{w.specifier}" for w in roots if not w.location), *packages.requirements]
     unmet = follow(map(Requirement, asked), situation.environment.visible, option.setting.python.version)[1]
-    changing = packages.replace or situation.request.upgrade or any(wish.location for wish in roots)
+    changing = (
+        packages.replace
+        or situation.request.upgrade
+        or situation.request.project
+        or any(wish.location for wish in roots)
+    )
     changing = changing or not installed.keys().isdisjoint(excludes)
     met = not changing and all(normalise(need.name) in excludes for need in unmet)
     met = met and all(is_met_or_absent(str(wish), installed) for wish in reading.constraints if not wish.location)

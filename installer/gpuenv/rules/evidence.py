@@ -8,7 +8,7 @@ from gpuenv.host.toolkits import TOOLKIT_KINDS
 from gpuenv.model.activation import ACTIVE_BACKEND
 from gpuenv.model.builds import InstalledBuild
 from gpuenv.model.host import ON_PATH, Gpu, Toolkit
-from gpuenv.model.vendors import BACKEND_OF, CPU, BackendName
+from gpuenv.model.vendors import BACKEND_OF, CPU, VENDORS, BackendName
 
 BACKEND_VARIABLE = "GPUENV_BACKEND"
 BACKEND_VARIABLES = (BACKEND_VARIABLE, "TVM_FFI_GPU_BACKEND")
@@ -51,6 +51,9 @@ def backend_from_variables(
 def _from_framework(installed: InstalledBuild | None, gpus: Sequence[Gpu]) -> BackendChoice | None:
     if not installed or installed.backend == CPU:
         return None
+    # A laptop's integrated GPU says nothing against a build for the card that is away or asleep.
+    unasked = {vendor.backend for vendor in VENDORS if vendor.in_api_unasked}
+    gpus = [gpu for gpu in gpus if gpu.backend in unasked or gpu.backend == installed.backend or not gpu.integrated]
     if gpus and all(gpu.backend != installed.backend for gpu in gpus):
         return None
     return BackendChoice(installed.backend, f"the environment has {installed}")

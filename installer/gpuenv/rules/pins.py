@@ -33,6 +33,8 @@ def companion_range(build: Build, name: str, builds: Iterable[Build]) -> str:
 def pin_of(build: Build, name: str, targets: Iterable[str], mirrored: bool) -> Pin:
     """PyPI's companions are built for PyPI's build, so a vendor's build takes the vendor's."""
     version = build.release if name == build.package else build.companions[name]
+    if build.only_on:
+        return Pin(f"{name}=={version}.*", from_vendor=True)
     if build.on_pypi and not mirrored:
         return Pin(f"{name}=={version}", from_vendor=False)
     extras = device_extras(build.runtime, targets) if name in build.with_kernels else []

@@ -15,6 +15,8 @@ _LOAD_DEADLINE_S = 60
 
 
 def _no_compiler(trial: Trial) -> str:
+    if trial.backend.kernel_source:
+        return "the driver builds the kernel, in the launch stage"
     return "this environment has no compiler" if trial.backend.programs else "this is a CPU environment"
 
 
@@ -22,7 +24,8 @@ def compile_stage(trial: Trial) -> tuple[StageResult, dict[str, Path]]:
     """Also returns the code that was built, by target."""
     toolchain, targets = trial.state.toolchain, trial.state.compile_archs
     if not toolchain:
-        return StageResult("compile", "skipped", _no_compiler(trial)), {}
+        source = trial.backend.kernel_source
+        return StageResult("compile", "skipped", _no_compiler(trial)), dict.fromkeys(targets, source) if source else {}
     compiler = trial.backend.compiler(toolchain, trial.environ, trial.folder)
     shutil.copy(KERNELS / "kernel.cu", trial.folder)
     try:

@@ -50,6 +50,16 @@ def launch_stage(trial: Trial, mode: LaunchMode, code: Mapping[str, Path]) -> La
         return Launch(StageResult("launch", "failed", error.message))
 
 
+def expected_gpus(trial: Trial, mode: LaunchMode) -> tuple[str, ...]:
+    """The archs that a launch will be tried on."""
+    served = _served(trial)
+    try:
+        _require_gpu(trial, served)
+    except (_NoGpu, GpuenvError):
+        return ()
+    return () if mode == "never" else tuple(served)
+
+
 def _served(trial: Trial) -> dict[str, str]:
     """For each GPU arch that the environment serves, the target whose code it runs."""
     state, recipes = trial.state, trial.inspection.recipes
@@ -101,11 +111,12 @@ def _driver_fault(trial: Trial) -> str | None:
 
 
 def _launch(trial: Trial, code: Mapping[str, Path]) -> str:
-    assert trial.state.toolchain
-    launcher, fault = trial.backend.launcher(trial.state.toolchain), _driver_fault(trial)
+
+    launcher, fault = trial.backend.launcher(trial.state.toolchain, trial.inspection.recipes), _driver_fault(trial)
     job = {
         "backend": trial.state.backend,
         "libraries": launcher.libraries,
+        **launcher.job,
         "code": {g: str(f) for g, f in code.items()},
     }
     report = trial.ask(launcher.child, job, driver_patience(trial.environ))

@@ -1,8 +1,9 @@
 """A stage's result, and what every stage works with."""
 
 import json
+import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,6 +21,12 @@ class StageResult:
     name: str
     status: Literal["passed", "failed", "skipped"]
     detail: str
+    seconds: float = field(default=0.0, compare=False)
+
+
+def timed(started: float, stage: StageResult) -> StageResult:
+    """With the time since `started`, a reading of the monotonic clock."""
+    return replace(stage, seconds=round(time.monotonic() - started, 2))
 
 
 def all_passed(stages: Iterable[StageResult]) -> bool:
@@ -36,14 +43,21 @@ class Trial:
     environ: Mapping[str, str]
     """The activation's variables, with empty caches."""
     folder: Path
+    keeps_bytecode: bool = False
+    """After a change, so that the user's first import need not compile it all again. A reader never writes."""
 
     @property
     def backend(self) -> Backend:
         return backend_named(self.state.backend)
 
     def child(self, script: Path, arguments: Sequence[str], timeout: float) -> processes.Outcome:
-        """Run in the environment's Python, which writes no bytecode: the environment may be shared."""
-        command: list[str | Path] = [self.inspection.prefix.interpreter, "-I", "-B", script, *arguments]
+        """Run in the environment's Python."""
+        command: list[str | Path] = [
+            self.inspection.prefix.interpreter,
+            "-I" if self.keeps_bytecode else "-IB",
+            script,
+            *arguments,
+        ]
         return processes.run(command, timeout=timeout, environ=self.environ, cwd=self.folder)
 
     def ask(self, script: Path, job: Mapping[str, object], timeout: float) -> dict[str, Any]:

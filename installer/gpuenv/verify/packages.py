@@ -1,10 +1,11 @@
 """A stage for each other GPU package: what can be done anywhere, and then a computation on the GPU."""
 
+import time
 from pathlib import Path
 
 from gpuenv.facts.packages import Present, gpu_packages
 from gpuenv.model.vendors import CPU
-from gpuenv.verify.model import StageResult, Trial
+from gpuenv.verify.model import StageResult, Trial, timed
 
 _DEADLINE_S = 900  # Some compile their kernels at first use.
 _CHILD = Path(__file__).with_name("package_child.py")
@@ -14,7 +15,7 @@ def package_stages(trial: Trial, on_gpu: bool) -> list[StageResult]:
     """One at a time, since some take most of a card's memory."""
     inspection, state = trial.inspection, trial.state
     present = gpu_packages(inspection.environment, inspection.recipes, state.backend) if state.backend != CPU else []
-    return [_stage(trial, found, on_gpu) for found in present]
+    return [timed(time.monotonic(), _stage(trial, found, on_gpu)) for found in present]
 
 
 def _stage(trial: Trial, found: Present, on_gpu: bool) -> StageResult:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gpuenv.apply.executor import Applied, apply_plan
+from gpuenv.apply.executor import Applied, apply_plan, install_conda_first
 from gpuenv.doctor.audit import audit
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.environment.facts import read_environment
@@ -20,10 +20,13 @@ from gpuenv.progress import Progress
 from gpuenv.verify.model import LaunchMode, StageResult
 from gpuenv.verify.stages import verify
 from gpuenv.workflows.gathering import with_environment
+from gpuenv.workflows.planning import plan_install
 
 
 @dataclass(frozen=True)
 class Change:
+    plan: Plan
+    """As it was carried out."""
     changed: bool
     applied: Applied
     warnings: tuple[str, ...]
@@ -34,13 +37,20 @@ class Change:
 def carry_out(plan: Plan, situation: Situation, system: System, progress: Progress, command: str) -> Change:
     """A failure or a failed audit reverses it all."""
     with transaction(plan.prefix.path, command) as changes:
+        if plan.conda_first:
+            # What conda brings counts as installed, so the wheels are chosen only now.
+            install_conda_first(changes, plan, system, progress)
+            situation = with_environment(situation, read_environment(plan.prefix.path))
+            plan = replace(plan_install(situation, "resolved", conda_is_done=True), project_edit=plan.project_edit)
         applied = apply_plan(changes, plan, situation.recipes, system, progress)
         after = _afterwards(plan, situation, system)
         wanted = {wish.name for wish in plan.workload.roots} if plan.workload else set()
         verdict = audit(after, plan.state, applied.incoming, wanted)
         if verdict.errors and not situation.request.force:
             raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(plan, applied)}")
-    return Change(changes.changed, applied, (*applied.warnings, *verdict.errors, *verdict.doubts), after)
+        if edit := plan.project_edit:
+            changes.edit_outside(edit.path, edit.before, edit.after)
+    return Change(plan, changes.changed, applied, (*applied.warnings, *verdict.errors, *verdict.doubts), after)
 
 
 def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progress) -> list[StageResult]:
@@ -48,7 +58,7 @@ def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progre
     state = plan.state
     if not state.archs:
         state = replace(state, archs=change.after.targets, compile_archs=change.after.targets)
-    return verify(change.after, state, mode, progress)
+    return verify(change.after, state, mode, progress, keep_bytecode=bool(change.applied.incoming))
 
 
 def _way_on(plan: Plan, applied: Applied) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import os
 import re
 import shlex
 from dataclasses import replace
@@ -18,6 +19,7 @@ from gpuenv.model.state import State
 from gpuenv.model.vendors import CPU
 from gpuenv.plan.additions import settle_addition
 from gpuenv.plan.asks import Learnt
+from gpuenv.plan.conda_first import lacks_conda_packages, with_conda_first
 from gpuenv.plan.fixes import make_repair_plan
 from gpuenv.plan.model import Plan
 from gpuenv.plan.options import rank_options
@@ -32,16 +34,27 @@ Depth = Literal["offline", "resolved", "listed"]
 """How far planning goes: no network; as far as installing needs; or to a list of every package."""
 
 
-def plan_install(situation: Situation, depth: Depth = "offline") -> Plan:
+def plan_install(situation: Situation, depth: Depth = "offline", conda_is_done: bool = False) -> Plan:
     """A refusal says what was remembered, since the user may not have typed its cause."""
     try:
-        return _plan_install(situation, depth)
+        if not conda_is_done and lacks_conda_packages(situation):
+            return with_conda_first(_plan_install(situation, "listed" if depth == "listed" else "offline"), situation)
+        return _with_project_edit(_plan_install(situation, depth), situation)
     except Refusal as refusal:
         if remembered := situation.request.remembered.as_flags():
             refusal.hint += (
                 f"\nThe environment remembers {' '.join(remembered)}; `gpuenv install --reset` forgets that."
             )
         raise
+
+
+def _with_project_edit(plan: Plan, situation: Situation) -> Plan:
+    if not situation.request.project:
+        return plan
+    from gpuenv.plan.projects import project_edit  # tomlkit is slow to import.
+
+    path = situation.request.project / "pyproject.toml"
+    return replace(plan, project_edit=project_edit(plan, situation, path, os.fsdecode(path.read_bytes())))
 
 
 def _plan_install(situation: Situation, depth: Depth) -> Plan:

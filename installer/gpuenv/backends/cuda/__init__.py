@@ -13,6 +13,7 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.facts.inspection import Inspection
 from gpuenv.host.system import System
 from gpuenv.host.wsl import WSL_LIBRARIES
+from gpuenv.model import archs
 from gpuenv.model.host import USUAL_PLACE, Gpu, Host, NvidiaDriver, Toolkit
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
@@ -21,6 +22,10 @@ from gpuenv.model.vendors import BackendName
 from gpuenv.toolchain.compiler import Compiler, CompilerAtHand
 from gpuenv.toolchain.tree import Tree
 from gpuenv.versions import major_minor, numbers
+
+
+def _oldest_capability(targets: Sequence[str]) -> str:
+    return "{}.{}".format(*divmod(min(map(archs.sm_number, targets)), 10)) if targets else ""
 
 
 class Cuda(Backend):
@@ -66,13 +71,17 @@ class Cuda(Backend):
         if not version or order.prefix.kind != "conda":
             return {}
         native = (driver.runtime for driver in order.needs.drivers if driver.runtime)
-        return {"cuda": min(native, key=numbers, default=major_minor(version))}
+        return {
+            "cuda": min(native, key=numbers, default=major_minor(version)),
+            "cuda_arch": _oldest_capability(order.needs.archs),
+        }
 
     def held_back(self, toolchain: Toolchain, recipes: Recipes) -> tuple[str, ...]:
         return releases.nearest_release(toolchain.version, recipes).hold_back
 
-    def conda_virtuals(self, version: str) -> dict[str, str]:
-        return {"__cuda": version} if version else {}
+    def conda_virtuals(self, version: str, targets: Sequence[str]) -> dict[str, str]:
+        virtuals = {"__cuda": version, "__cuda_arch": _oldest_capability(targets)}
+        return {name: value for name, value in virtuals.items() if version and value}
 
     def host_compiler_problem(self, host: Host, toolchain: Toolchain, recipes: Recipes) -> str | None:
         limits = releases.nearest_release(toolchain.version, recipes)
@@ -91,6 +100,6 @@ class Cuda(Backend):
     def compilers_at_hand(self, toolkits: Iterable[Toolkit], prefix: Prefix, recipes: Recipes) -> list[CompilerAtHand]:
         return [*super().compilers_at_hand(toolkits, prefix, recipes), *compilers.nvrtc_wheels(prefix, recipes)]
 
-    def launcher(self, toolchain: Toolchain) -> Launcher:
+    def launcher(self, toolchain: Toolchain | None, recipes: Recipes) -> Launcher:
         libraries = ("libcuda.so.1", f"{WSL_LIBRARIES}/libcuda.so.1")
         return Launcher(KERNELS / "launch_child.py", libraries, ("CUDA_VISIBLE_DEVICES",))

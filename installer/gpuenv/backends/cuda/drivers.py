@@ -17,10 +17,10 @@ from gpuenv.versions import at_least, major_of, numbers
 def driver_of(host: Host) -> Driver | None:
     """Between an upgrade and the reboot there are two versions. The older one's builds run on both."""
     driver = host.nvidia_driver
-    if not driver or not (driver.version or driver.cuda):
+    if not driver or not (driver.version or driver.cuda or host.jetson):
         return None
     versions = [driver.version, driver.library_version if driver.state == "mismatched" and not host.wsl else None]
-    return Driver(min(filter(None, versions), key=numbers, default=None), bool(host.wsl), driver.cuda)
+    return Driver(min(filter(None, versions), key=numbers, default=None), bool(host.wsl), driver.cuda, host.jetson)
 
 
 def was_given_no_gpu(host: Host) -> bool:
@@ -82,12 +82,27 @@ def driver_misfit(version: str, driver: Driver, recipes: Recipes) -> Misfit | No
     major, release = major_of(version), _first_of_major(version, recipes)
     if release is None:
         return Misfit("driver", f"the recipes do not know which driver CUDA {version} needs")
+    if driver.jetson:
+        return _jetpack_misfit(major, driver.jetson, recipes)
     name, floor = ("Windows driver", release.windows_driver) if driver.windows else ("driver", release.driver)
     runs_it = at_least(driver.version, floor) if driver.version else major_of(driver.runtime or "") >= major
     if runs_it:
         return None
     text = f"CUDA {major} needs {name} {floor} or newer, not {driver.version or driver}"
     return Misfit("driver", text, f"NVIDIA {name} {floor} or newer")
+
+
+def _jetpack_misfit(major: int, l4t: str, recipes: Recipes) -> Misfit | None:
+    """A Jetson's driver comes with JetPack, and cannot be upgraded alone."""
+    known = {int(release): entry for release, entry in recipes.jetpack.items()}
+    own = known.get(major_of(l4t))
+    able = [
+        entry for release, entry in sorted(known.items()) if major_of(entry.cuda) >= major and release > major_of(l4t)
+    ]
+    if major_of(l4t) > max(known) or (own and major_of(own.cuda) >= major):
+        return None
+    cure = f"JetPack {able[-1].name}" if able else "a newer JetPack"
+    return Misfit("driver", f"CUDA {major} needs a newer JetPack than {own.name if own else f'L4T {l4t}'}", cure)
 
 
 def driver_fault(host: Host) -> str | None:
@@ -103,6 +118,8 @@ def driver_fault(host: Host) -> str | None:
 
 def nvidia_cure(driver: NvidiaDriver, host: Host) -> str:
     """For a driver that is there and does not work."""
+    if host.jetson:
+        return "The driver comes with JetPack; reinstall or upgrade that. A container needs `--runtime nvidia`"
     if host.wsl:
         return "Update the driver in Windows and run `wsl --shutdown` there; never install a Linux driver inside WSL"
     if driver.state == "hanging":

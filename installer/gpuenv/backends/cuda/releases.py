@@ -76,6 +76,14 @@ def misfits(stack: Stack, needs: Needs, recipes: Recipes) -> list[Misfit]:
     """The oldest driver that cannot run it, and each GPU that it has no code or no compiler for."""
     version = stack.runtime.version
     found = [misfit for driver in needs.drivers if (misfit := driver_misfit(version, driver, recipes))][:1]
+    if (
+        stack.build
+        and stack.build.only_on
+        and all(major_of(d.jetson or "") != int(stack.build.only_on) for d in needs.drivers)
+    ):
+        found += (
+            Misfit(arch, f"it is for JetPack {recipes.jetpack[stack.build.only_on].name} alone") for arch in needs.archs
+        )
     for arch in needs.archs:
         target = compile_target(stack.runtime, arch, recipes)
         if not has_code_for(stack.targets, arch, version, recipes):

@@ -102,6 +102,6 @@ class Rocm(Backend):
             for found in super().compilers_at_hand(by_path.values(), prefix, recipes)
         ]
 
-    def launcher(self, toolchain: Toolchain) -> Launcher:
-        library = os.path.join(toolchain.paths.get("lib", ""), "libamdhip64.so")
+    def launcher(self, toolchain: Toolchain | None, recipes: Recipes) -> Launcher:
+        library = os.path.join(toolchain.paths.get("lib", "") if toolchain else "", "libamdhip64.so")
         return Launcher(KERNELS / "launch_child.py", (library,), (MASK, *OTHER_MASKS))

@@ -16,7 +16,27 @@ from gpuenv.versions import numbers
 def known_builds(backend: BackendName, machine: str, recipes: Recipes) -> list[Build]:
     """Newest torch first. Within a release: PyPI's build or AMD's multi-arch one, then the newest runtime."""
     builds = _amds_builds(machine, recipes) if backend == "rocm" else _pytorchs_builds(machine, recipes)
+    builds = itertools.chain(builds, _jetpacks_builds(recipes) if machine == "aarch64" else ())
     return sorted((build for build in builds if build.runtime.backend == backend), key=_rank, reverse=True)
+
+
+def _jetpacks_builds(recipes: Recipes) -> Iterator[Build]:
+    for release, jetpack in recipes.jetpack.items():
+        if jetpack.index:
+            runtime = Runtime("cuda", jetpack.cuda, archs.sm_names(recipes.cuda[jetpack.cuda].targets), jetpack.index)
+            companions = {"torchvision": "0", "torchaudio": "2"}
+            yield Build(
+                "torch",
+                "2",
+                "",
+                runtime,
+                jetpack.targets,
+                companions,
+                also=jetpack.also,
+                python=jetpack.python,
+                only_on=release,
+                opens=jetpack.opens,
+            )
 
 
 def _rank(build: Build) -> tuple[Version, bool, tuple[int, ...]]:
@@ -31,6 +51,18 @@ def _pytorchs_builds(machine: str, recipes: Recipes) -> Iterator[Build]:
             if tag in recipes.cpu_build:
                 index = recipes.cpu_build[tag]
                 yield _build(version, release, tag, Runtime(CPU, index=index.index), (), index.size_mb, machine)
+                continue
+            if xpu := recipes.xpu_build.get(tag):
+                if machine == "x86_64":
+                    yield _build(
+                        version,
+                        release,
+                        tag,
+                        Runtime("xpu", "", xpu.targets, xpu.index),
+                        xpu.targets,
+                        xpu.size_mb,
+                        machine,
+                    )
                 continue
             cuda = recipes.cuda_build[tag]
             nvcc = recipes.cuda[cuda.cuda]

@@ -100,7 +100,7 @@ def _other_build(dist: Distribution, torch: InstalledBuild) -> Iterator[str]:
     tag = _tag_of(dist)
     if (made_for := re.search(r"torch\.?(\d+\.\d+)", tag)) and made_for[1] != major_minor(torch.release):
         yield f"its build tag says torch {made_for[1]}"
-    backend = re.match(r"cu\d\d|rocm|cpu", tag)
+    backend = re.match(r"cu\d\d|rocm|xpu|cpu", tag)
     own = f"cu{major_of(torch.runtime)}" if torch.backend == "cuda" else torch.backend
     # A GPU build of a companion runs beside a CPU torch only if it loads, which the binaries tell.
     if backend and backend[0] != own and (torch.backend != CPU or dist.name in FAMILY):

@@ -37,7 +37,7 @@ def in_this_process() -> InstalledBuild | None:
     """An imported torch may be minimal or a mock, so only text counts. Otherwise its files are read."""
     if "torch" in sys.modules:
         version = getattr(sys.modules["torch"], "version", None)
-        found = {name: getattr(version, name, None) for name in ("__version__", "cuda", "hip")}
+        found = {name: getattr(version, name, None) for name in ("__version__", "cuda", "hip", "xpu")}
         return _described_by({name: value for name, value in found.items() if isinstance(value, str)})
     spec = importlib.util.find_spec("torch")
     folders = list(spec.submodule_search_locations or ()) if spec else []
@@ -62,6 +62,8 @@ def _described_by(values: Mapping[str, str]) -> InstalledBuild:
         return InstalledBuild("torch", version, "rocm", version.partition("+rocm")[2] or major_minor(hip))
     if cuda := values.get("cuda"):
         return InstalledBuild("torch", version, "cuda", major_minor(cuda))
+    if values.get("xpu") or version.endswith("+xpu"):
+        return InstalledBuild("torch", version, "xpu")
     return InstalledBuild("torch", version)
 
 

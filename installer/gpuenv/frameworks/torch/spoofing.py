@@ -23,6 +23,10 @@ def spoof(gpu: Gpu, count: int, runtime: Runtime, recipes: Recipes) -> Iterator[
         yield
         return
     torch = importlib.import_module("torch")
+    if runtime.backend == "xpu":
+        with _showing_xpu(torch, gpu, count):
+            yield
+        return
     versions: dict[str, str | None] = {"hip": None, "cuda": major_minor(runtime.version)}
     if runtime.backend == "rocm":
         versions = {"hip": recipes.rocm[runtime.version].hip or runtime.version, "cuda": None}
@@ -30,6 +34,22 @@ def spoof(gpu: Gpu, count: int, runtime: Runtime, recipes: Recipes) -> Iterator[
     with (
         mock.patch.multiple(torch.version, create=True, hip=versions["hip"], cuda=versions["cuda"]),
         mock.patch.multiple(torch.cuda, create=True, **functions),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _showing_xpu(torch: Any, gpu: Gpu, count: int) -> Iterator[None]:
+    from unittest import mock
+
+    properties = SimpleNamespace(name=gpu.name, total_memory=16 << 30, type="gpu")
+    answers = {"is_available": True, "device_count": count, "current_device": 0, "get_device_name": gpu.name}
+    answers |= {"get_device_properties": properties, "get_arch_list": [gpu.arch]}
+    functions: dict[str, Any] = {name: _always(answer) for name, answer in answers.items()}
+    with (
+        mock.patch.multiple(torch.version, create=True, hip=None, cuda=None, xpu="spoofed"),
+        mock.patch.object(torch, "xpu", getattr(torch, "xpu", SimpleNamespace()), create=True),
+        mock.patch.multiple(torch.xpu, create=True, **functions),
     ):
         yield
 

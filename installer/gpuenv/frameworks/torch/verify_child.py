@@ -38,18 +38,22 @@ def _wrong_unless_taken(torch: Any, device: str) -> list[str] | None:
         raise
 
 
-def compare_gpus(torch: Any, gpus: list[str]) -> list[str]:
+def visible_gpus(torch: Any, gpus: list[str]) -> list[tuple[str, Any, str]]:
+    """Each with its device name, its properties and its arch."""
+    if getattr(torch.version, "xpu", None):  # It lists only the GPUs that it has code for, and names no arch.
+        return [(f"xpu:{n}", torch.xpu.get_device_properties(n), gpus[0]) for n in range(torch.xpu.device_count())]
     torch.cuda.init()
+    found = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    if torch.version.hip:
+        return [(f"cuda:{n}", gpu, gpu.gcnArchName.partition(":")[0]) for n, gpu in enumerate(found)]
+    return [(f"cuda:{n}", gpu, f"sm_{gpu.major}{gpu.minor}") for n, gpu in enumerate(found)]
+
+
+def compare_gpus(torch: Any, gpus: list[str]) -> list[str]:
+    visible, checked = visible_gpus(torch, gpus), []
     torch.seed()
-    checked = []
-    for index in range(torch.cuda.device_count()):
-        properties = torch.cuda.get_device_properties(index)
-        arch = (
-            properties.gcnArchName.partition(":")[0]
-            if torch.version.hip
-            else f"sm_{properties.major}{properties.minor}"
-        )
-        if arch in gpus and (wrong := _wrong_unless_taken(torch, f"cuda:{index}")) is not None:
+    for index, (device, properties, arch) in enumerate(visible):
+        if arch in gpus and (wrong := _wrong_unless_taken(torch, device)) is not None:
             if wrong:
                 raise RuntimeError(
                     f"on GPU {index} ({properties.name}) the {' and the '.join(wrong)} differ from the CPU's"
@@ -66,7 +70,9 @@ def main(job: dict[str, Any]) -> dict[str, object]:
     try:
         torch = importlib.import_module("torch")
         version = importlib.import_module("torch.version")
-        built_for = [name for name, key in (("rocm", "hip"), ("cuda", "cuda")) if getattr(version, key, None)]
+        built_for = [
+            name for name, key in (("rocm", "hip"), ("cuda", "cuda"), ("xpu", "xpu")) if getattr(version, key, None)
+        ]
         report.update({"version": str(version.__version__), "backend": [*built_for, "cpu"][0]})
         for name in job["companions"]:
             doing = f"import {name}"

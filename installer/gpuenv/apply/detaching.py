@@ -1,0 +1,67 @@
+"""Take gpuenv out of an environment. Its packages stay."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpuenv.activation.hook import HOOK_FILE
+from gpuenv.activation.shells import SHELLS
+from gpuenv.activation.venv_scripts import unhooked
+from gpuenv.apply.settings import keep_this_shell_working
+from gpuenv.backends import GPU_BACKENDS, backend_named
+from gpuenv.environment.bundles import read_bundles
+from gpuenv.journal import history, snapshots
+from gpuenv.journal.transaction import Transaction, transaction
+from gpuenv.model.prefix import Prefix
+from gpuenv.model.state import State
+from gpuenv.toolchain.tree import is_wrapper
+
+# The venv cannot run without the first, and the second holds the user's own files.
+_STAYS = ("conda-python", "rescued")
+
+
+def detach(prefix: Prefix, state: State | None, environ: Mapping[str, str]) -> list[Path]:
+    """Returns what had to stay in gpuenv's folder."""
+    with transaction(prefix.path, "detach") as changes:
+        for shell in SHELLS:
+            _restore_script(changes, prefix.path / "bin" / shell.venv_script)
+        hooks = [
+            *prefix.path.glob("etc/conda/*activate.d/*gpuenv.*"),
+            *([prefix.site / HOOK_FILE] if prefix.site else []),
+        ]
+        programs = {
+            *(name for backend in GPU_BACKENDS for name in backend.programs),
+            *(Path(p).name for b in read_bundles(prefix).values() for p in b.programs),
+        }
+        launchers = [path for name in sorted(programs) if is_wrapper(path := prefix.path / "bin" / name)]
+        link = prefix.path / "bin/gpuenv"
+        changes.remove([*hooks, *launchers, *([link] if link.is_symlink() else [])], tidy_below=prefix.path / "etc")
+        _unpin(changes, prefix, state)
+    for entry in prefix.own.iterdir() if prefix.own.exists() else ():
+        if entry.name not in _STAYS:
+            snapshots.remove(entry)
+    history.remove_empty_folders(prefix.path, created=2)
+    keep_this_shell_working(prefix.path, environ)
+    return [path for name in _STAYS if (path := prefix.own / name).exists()]
+
+
+def _restore_script(changes: Transaction, path: Path) -> None:
+    original = path.with_name(f"{path.name}.before-gpuenv")
+    if original.exists():
+        changes.write(path, os.fsdecode(original.read_bytes()))
+        changes.remove([original])
+    elif path.exists():
+        changes.write(path, unhooked(os.fsdecode(path.read_bytes())))
+
+
+def _unpin(changes: Transaction, prefix: Prefix, state: State | None) -> None:
+    path = prefix.path / "conda-meta/pinned"
+    if not state or not state.toolchain or not path.exists():
+        return
+    own = f"{backend_named(state.backend).conda_pin} {state.toolchain.version}.*"
+    if lines := [
+        line for line in path.read_text(errors="surrogateescape").splitlines(keepends=True) if line.strip() != own
+    ]:
+        changes.write(path, "".join(lines))
+    else:
+        changes.remove([path])

@@ -1,0 +1,255 @@
+"""Faults beyond torch's own build: other copies, other GPU packages, the base stack, JITs and the driver's start."""
+
+import os
+import re
+import shlex
+import sys
+from dataclasses import replace
+
+import pytest
+from packaging.requirements import Requirement
+from uv import find_uv_bin
+
+from gpuenv.backends import backend_named
+from gpuenv.doctor.base_stack import executable_stacks
+from gpuenv.doctor.examination import inspect
+from gpuenv.doctor.jit import python_headers
+from gpuenv.environment.distributions import allows, name_of
+from gpuenv.errors import GpuenvError
+from gpuenv.host.system import System
+from gpuenv.model.request import Request
+from gpuenv.verify.launching import _verdict
+from gpuenv.workflows.gathering import diagnose, gather
+from support.cases import Case
+from support.machines import SimulatedSystem
+from support.plans import host, installed, plan
+from support.tools import check, plain_venv, uv_install, versions
+from support.wheels import torch_files
+
+pytestmark = pytest.mark.slow
+CU13 = "2.14.1+cu130"
+
+
+def card(machine, env, index, tmp_path, sm=89, driver="595.45", *defines):
+    machine.add_nvidia("card", 0x2684, sm).nvidia_driver(driver, *defines)
+    return Case(machine, env, index, tmp_path)
+
+
+@pytest.fixture
+def case(machine, env, index, pypi, tmp_path):
+    return card(machine, env, index, tmp_path)
+
+
+def publish_jax(pypi):
+    extras = [f'jax-cuda{n}-plugin[with-cuda]==0.10.2; extra == "cuda{n}"' for n in (12, 13)]
+    pypi.add("jax", "0.10.2", requires=["jaxlib==0.10.2", *extras])
+    pypi.add("jaxlib", "0.10.2")
+    for n in (12, 13):
+        pypi.add(f"jax-cuda{n}-plugin", "0.10.2", requires=[f'nvidia-cudnn-cu{n}>=9.8; extra == "with-cuda"'])
+        for version in ("9.1.0", "9.10.2", "9.20.0"):
+            names = ("libcudnn.so.9", f"libcudart.so.{n}", f"libcublas.so.{n}")
+            pypi.add(f"nvidia-cudnn-cu{n}", version, {f"nvidia/cudnn/lib/{name}": version for name in names})
+
+
+def own_install(case, *requirements):
+    check(find_uv_bin(), "pip", "install", "--python", case.env / "bin/python", *requirements, env=case.machine.environ)
+
+
+@pytest.mark.parametrize(
+    ("sm", "driver", "installed", "finding", "after"),
+    [
+        (89, "595.45", "jax", "package-cpu-build", "jax-cuda13-plugin"),
+        (80, "535.183", "jax[cuda13]", "driver-too-old", "jax-cuda12-plugin"),
+        (
+            89,
+            "595.45",
+            "jax jax-cuda12-plugin nvidia-cudnn-cu12==9.1.0",
+            "package-dependency",
+            "nvidia-cudnn-cu12>=9.8",
+        ),
+        (89, "595.45", "jax jax-cuda12-plugin", "library-missing", "nvidia-cudnn-cu12"),
+        (70, "580.95", "jax[cuda12]", "package-no-code", "nvidia-cudnn-cu12<9.11"),
+    ],
+)
+def test_a_jax_that_does_not_fit_is_cured(machine, env, index, pypi, tmp_path, sm, driver, installed, finding, after):
+    case = card(machine, env, index, tmp_path, sm, driver)
+    publish_jax(pypi)
+    own_install(case, *installed.split())
+    case.cures(finding)
+    assert allows(Requirement(after), versions(env)[name_of(after)])
+    assert len([name for name in versions(env) if "cudnn" in name]) == 1 and "torch" not in versions(env)
+
+
+def test_a_cuda_package_on_a_radeon(machine, env, index, pypi, tmp_path):
+    case = Case(machine.add_amd(0x7550, 120001), env, index, tmp_path).install("cudf-cu13", "26.6.0")
+    case.advises("package-wrong-backend", "hipDF")
+
+
+def test_a_library_that_is_opened_by_name_is_brought_and_made_findable(case, pypi):
+    pypi.add("nvidia-cublas-cu12", "12.9", {"nvidia/cublas/lib/libcublas.so.12": case.library("libcublas.so.12")})
+    files = {"ctranslate2/__init__.py": "import ctypes; ctypes.CDLL('libcublas.so.12')"}
+    case.install("ctranslate2", "4.9.4", files).cures("library-missing", "libcublas.so.12")
+    check(case.env / "bin/python", "-c", "import ctranslate2")
+
+
+def test_an_unknown_package_is_judged_by_what_its_import_loads(case):
+    needy = case.library("kernels.abi3.so", "", case.library("libcudart.so.11.0"))
+    case.install("lazy", "1", {"lazy/libplugin.so": needy}).is_silent()
+    case.install("eager", "1", {"eager/kernels.abi3.so": needy}).advises("library-missing", "libcudart.so.11.0")
+
+
+def test_a_library_per_runtime_and_its_stale_variable(case, pypi):
+    pypi.add(
+        "bitsandbytes",
+        "0.50.2",
+        {"bitsandbytes/__init__.py": "", "bitsandbytes/libbitsandbytes_cuda132.so": ""},
+        ["torch"],
+    )
+    case.torch(CU13).install("bitsandbytes", "0.46.0", {"bitsandbytes/libbitsandbytes_cuda128.so": ""})
+    assert "libbitsandbytes_cuda130" in str(case.findings()["library-missing"])
+    case.index.add_torch(CU13, "0.29.1", "2.11.0")
+    case.cures("library-missing")
+    case.cures("library-missing", "BNB_CUDA_VERSION", BNB_CUDA_VERSION="118")
+
+
+def test_numpy_2_beside_an_old_torch(case, pypi):
+    pypi.add("numpy", "1.26.4")
+    case.torch("2.2.2+cu121", archs="sm_80 sm_86").install("numpy", "2.0.0").cures("base-stack-clash", "NumPy 1")
+
+
+def test_an_executable_stack_on_a_new_glibc(case, tmp_path):
+    case.install("faiss-gpu", "1.14.3", {"faiss/_core.so": case.library("_core.so", "", "-Wl,-z,execstack")})
+    facts = gather(case.env, Request(), SimulatedSystem(case.machine.environ, str(case.machine.root)))
+    for glibc, expected in (("2.40", []), ("2.41", [("faiss-gpu>1.14.3",)])):
+        inspection = inspect(replace(facts, host=facts.host._replace(glibc=glibc)), System())
+        assert [p.repair.packages for p in executable_stacks(inspection) if p.id == "executable-stack"] == expected
+
+
+def test_another_copy_that_python_imports_first(case, tmp_path):
+    (other := tmp_path / "other/torch").mkdir(parents=True)
+    (other / "__init__.py").touch()
+    case.torch(CU13).cures("import-shadowed", str(other.parent), PYTHONPATH=str(other.parent))
+
+
+def test_a_torch_outside_the_environment_is_the_one_examined(case, tmp_path):
+    uv_install(
+        sys.executable, "--target", tmp_path / "other", case.index.add("torch", "2.16.0+cpu", torch_files("2.16.0+cpu"))
+    )
+    assert "torch-wrong-backend" in case.findings(PYTHONPATH=str(tmp_path / "other"))
+
+
+def test_two_records_of_one_package(case, pypi):
+    pypi.add("triton", "3.8.0")
+    case.install("triton", "3.8.0")
+    (old := case.site / "triton-3.1.0.dist-info").mkdir()
+    os.utime(old, (0, 0))
+    case.cures("package-twice", "triton-3.1.0")
+
+
+def test_a_jit_with_a_stale_compiler_or_lock(case, tmp_path):
+    case.torch(CU13).install("triton", "3.8.0").cures("host-compiler-unfit", "gcc-3", CC="gcc-3")
+    (lock := tmp_path / "extensions/op/lock").parent.mkdir(parents=True)
+    lock.touch()
+    case.is_silent(TORCH_EXTENSIONS_DIR=str(lock.parents[1]))
+    os.utime(lock, (0, 0))
+    remedy = case.findings(TORCH_EXTENSIONS_DIR=str(lock.parents[1]))["jit-lock-stale"]["remedy"]
+    check("sh", "-c", remedy.split("`")[1])
+    case.is_silent(TORCH_EXTENSIONS_DIR=str(lock.parents[1]))
+
+
+def test_triton_without_python_headers(case, monkeypatch):
+    case.torch(CU13).install("triton", "3.8.0")
+    inspection = diagnose(case.env, SimulatedSystem(case.machine.environ, str(case.machine.root)))[0]
+    monkeypatch.setattr("gpuenv.doctor.jit.has_python_headers", lambda _: False)
+    assert [problem.id for problem in python_headers(inspection)] == ["python-headers-missing"]
+
+
+@pytest.mark.parametrize(
+    ("status", "words"), [(100, "MIG"), (802, "fabric"), (803, "Reboot"), (804, "forward"), (999, "nvidia_uvm")]
+)
+def test_cuinit_fails_while_nvml_answers(case, status, words):
+    case.machine.nvidia_driver("595.45", f"STATUS={status}", nvml=False)
+    case.advises("cuda-init-failed", words)
+
+
+def test_a_slow_driver_is_no_fault(case):
+    case.machine.nvidia_driver("595.45", "HANGS").nvidia_driver("595.45", nvml=False)
+    answer = case.machine.json("doctor", "--env", case.env, GPUENV_TEST_SLEEP="20")
+    assert [(f["id"], f["severity"]) for f in answer["findings"]] == [("driver-slow", "info")]
+
+
+def test_cards_that_are_not_ours_are_left_out(machine):
+    machine.add_nvidia("P100", 0x15F8, 60).add_nvidia("A5000", 0x2231, 86).nvidia_driver("580.95", "FORBIDDEN=0")
+    host = machine.detect()
+    assert [gpu.arch for gpu in host.gpus] == ["sm_86"] and host.nvidia_driver.state == "fine"
+
+
+def test_a_full_card_among_free_ones_passes_with_a_note():
+    full, free = ({"index": n, "name": "H100", "arch": "sm_90"} for n in range(2))
+    full |= {"result": "out of memory", "status": 2}
+    assert "GPU 0 is full" in _verdict([full, free | {"result": "passed"}], None)
+    with pytest.raises(GpuenvError, match="memory is full"):
+        _verdict([full], None)
+
+
+def test_an_image_build_on_a_gpu_host_installs(machine, env, pypi):
+    machine.add_nvidia("A100", 0x20B2, 80).write("/sys/module/nvidia/version", "580.95\n")
+    machine.write("/.dockerenv")
+    assert backend_named("cuda").was_given_no_gpu(machine.detect())
+    machine.write("/dev/nvidiactl")
+    assert not backend_named("cuda").was_given_no_gpu(machine.detect())
+
+
+@pytest.mark.parametrize(
+    ("log", "finding"),
+    [
+        ("libtorch would require __cuda =* *", "conda-sees-no-gpu"),
+        ("libnvinfer.so.10: cannot open shared object file", "library-missing"),
+    ],
+)
+def test_a_log_can_make_a_finding(machine, env, tmp_path, log, finding):
+    (tmp_path / "log").write_text(log)
+    answer = machine.json("doctor", "--env", plain_venv(env), "--error", tmp_path / "log", status=None)
+    assert [(f["id"], f["explains_error"]) for f in answer["findings"]] == [(finding, True)]
+
+
+def test_a_printed_remedy_works_from_anywhere_and_the_last_line_says_what_was_examined(case):
+    case.index.add("torch", CU13, torch_files(CU13))
+    said = case.torch("2.14.1+cpu").machine.gpuenv("doctor", "--env", case.env, status=1).stdout
+    assert said.splitlines()[-1].endswith(f"Examined {case.env}/bin/python: torch 2.14.1+cpu.")
+    command = shlex.split(re.search("`gpuenv (fix.*?)`", said)[1])
+    case.machine.gpuenv(*command, "--yes", "--no-launch", "--index-url", case.index.url)
+    case.is_silent()
+
+
+def test_advice_to_keep_a_release_is_given_only_where_it_works():
+    old = {"installed": installed("2.5.1+cu124", "cuda", "12.4")}
+    assert "--torch" not in str(plan(host("gfx1201"), **old).notes.warnings)
+    assert "--torch 2.5.1" in str(plan(host("sm_89", driver="595"), **old).notes.warnings)
+
+
+def test_doctor_and_install_agree_on_a_card_that_nothing_serves(machine, env):
+    machine.add_amd(0x67DF, 80003).gpuenv("install", "--env", env, "--dry-run", status=2)
+    assert "gpu-unsupported" in machine.gpuenv("doctor").stdout
+
+
+def test_a_build_that_states_no_targets_is_judged_by_its_runtime(machine, env, index, pypi, tmp_path):
+    files = {"torch/version.py": "__version__ = '2.5.1'\ncuda = '11.8'\n", "torch/lib/libtorch_python.so": ""}
+    assert "torch-no-code" in card(machine, env, index, tmp_path, 120, "570.86").torch("2.5.1", files).findings()
+
+
+def test_a_package_with_no_source_is_never_sent_to_a_source_build(case):
+    case.torch("2.3.0.dev1+cu130").install("torchvision", "0.1", requires=["torch==1.0"])
+    assert "--no-binary" not in case.findings()["companion-mismatch"]["remedy"]
+
+
+def test_a_compiler_that_is_slow_is_waited_for(machine):
+    machine.program("g++", 'sleep 7; exec /usr/bin/g++ "$@"')
+    assert machine.detect().compilers[0].complete
+
+
+def test_an_active_base_is_read_and_not_changed(case):
+    case.torch("2.16.0+cpu")
+    base = {"CONDA_PREFIX": str(case.env), "CONDA_DEFAULT_ENV": "base"}
+    assert f"gpuenv fix --env {case.env}" in case.machine.gpuenv("doctor", status=1, **base).stdout
+    case.machine.gpuenv("fix", "--yes", status=2, **base)
