@@ -146,13 +146,13 @@ def test_an_unreadable_state_is_reported_and_kept(machine, env, cpu, text, cause
     assert cause in machine.gpuenv(*cpu, status=1).stderr and (env / "etc/gpuenv/state.json").read_text() == text
 
 
-def test_a_copied_venv_is_refused(machine, env, cpu, tmp_path):
+def test_install_in_a_copied_venv_points_it_at_its_new_place(machine, env, cpu, tmp_path):
     machine.gpuenv(*cpu)
+    before = (env / "bin/activate").read_text()
     shutil.copytree(env, tmp_path / "copy", symlinks=True)
-    assert (
-        "moved or copied"
-        in machine.gpuenv("install", "--cpu", "--no-torch", "--env", tmp_path / "copy", status=2).stderr
-    )
+    machine.gpuenv("install", "--cpu", "--no-torch", "--env", tmp_path / "copy")
+    assert str(env) not in (tmp_path / "copy/bin/activate").read_text()
+    assert (env / "bin/activate").read_text() == before
 
 
 def test_verify_notices_a_torch_that_was_swapped_or_does_not_import(machine, env, cpu):

@@ -54,10 +54,10 @@ def test_what_was_detected_is_detected_again():
 
 def test_many_profiles_are_kept_once_and_a_password_not_at_all():
     state = after(
-        host(), profiles=(host("sm_80"), host("sm_90")) * 500, index_url="https://me:secret@m.example/x"
+        host(), profiles=(host("sm_80"), host("sm_90")) * 500, index_url="https://me:hunter2@m.example/x"
     ).state
     assert len(state.intent.machines) == 2 and state.intent.index_url == "https://m.example/x"
-    assert "secret" not in encode(state) and decode(State, json.loads(encode(state))) == state
+    assert "hunter2" not in encode(state) and decode(State, json.loads(encode(state))) == state
 
 
 @pytest.mark.parametrize(

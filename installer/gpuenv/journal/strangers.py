@@ -67,9 +67,7 @@ def _performed(prefix: Path, record: Journal) -> tuple[set[str], set[str]]:
             (emptied if os.path.lexists(prefix / paths[1]) else untouched).add(paths[0])
         elif action == "place" and not os.path.lexists(prefix / paths[0]):
             placed.add(paths[1])
-        elif (
-            action == "place" and paths[1] not in untouched and not any(p.startswith(f"{paths[1]}/") for p in untouched)
-        ):
+        elif action == "place" and paths[1] not in untouched and not _holds_any(prefix, paths[1], untouched):
             emptied.add(paths[1])
     return placed, emptied
 
