@@ -16,7 +16,7 @@ def add_package_arguments(parser: argparse.ArgumentParser, what: str) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="a requirements file, pyproject.toml or pylock.toml; repeatable",
+        help="a requirements file, pyproject.toml, pylock.toml or, for install, environment.yml; repeatable",
     )
     parser.add_argument(
         "-e",

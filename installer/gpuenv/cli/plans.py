@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -113,12 +114,21 @@ def print_plan(plan: Plan, stream: TextIO, in_full: bool, variables: bool = Fals
         print(without_credentials("\n".join(diff)), file=stream, flush=True)
 
 
+def _by_origin(plan: Plan) -> dict[str, list[str]]:
+    packages, usual = plan.packages, "the pack" if plan.pack else "PyPI"
+    indexes = {name: pick.index for pick in (plan.workload or NOTHING_NAMED).picks for name in pick.bound}
+    origins = {str(packages.index): list(packages.vendor), usual: list(packages.pypi)}
+    for text in _roots(plan):
+        origin = next((index for name, index in indexes.items() if re.match(rf"{name}(?![\w.-])", text)), usual)
+        origins.setdefault(origin, []).append(text)
+    return origins
+
+
 def _sections(plan: Plan) -> dict[str, Sequence[str]]:
     packages, activation = plan.packages, plan.state.activation
     sections: dict[str, Sequence[str]] = {
         "Passed over": plan.notes.passed_over,
-        f"From {packages.index}": packages.vendor,
-        "From the pack" if plan.pack else "From PyPI": (*packages.pypi, *_roots(plan)),
+        **{f"From {origin}": requirements for origin, requirements in _by_origin(plan).items()},
         "From conda-forge": plan.conda_specs,
         "Bundles": plan.bundles,
         "Removed first": packages.replace,
