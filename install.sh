@@ -17,7 +17,7 @@ fail() {
 wheel_name='' wheel_sha256=''
 wheel_base64() { :; }
 script_url=''
-[ ! -f "$0" ] || script_url=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)/$(basename -- "$0")
+[ ! -f "$0" ] || script_url=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)/${0##*/}
 
 # Sets `source` to what pip should install. The project is not on PyPI, so never a bare name.
 find_source() {
@@ -117,7 +117,8 @@ main() {
     cp "$work/log" "$new/gpuenv-install.log"
     # For `gpuenv self update`: where this copy came from, without a login, and where its launcher is.
     case $source in "$work"/*) origin=${GPUENV_SCRIPT_URL:-$script_url} ;; *) origin=$source ;; esac
-    printf '%s\n%s\n' "$origin" "$bin" | sed 's,://[^/]*:[^/]*@,://,' >"$new/gpuenv-origin"
+    case $origin in http*://*:*@*/* | git+http*://*:*@*/*) origin=${origin%%://*}://${origin#*://*:*@} ;; esac
+    printf '%s\n%s\n' "$origin" "$bin" >"$new/gpuenv-origin"
     chmod 755 "$new"
     ln -sf "$new/bin/gpuenv" "$bin/gpuenv"
     trap - EXIT INT TERM HUP

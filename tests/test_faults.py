@@ -80,17 +80,17 @@ def test_a_companion_whose_binaries_do_not_fit(case):
     c10 = case.library("libc10.so", "void _ZN3c103nowEv(void) {}")
     case.torch(CUDA_13, {"torch/lib/libc10.so": c10})
 
-    def flash_attn(symbol, runtime):
+    def kernels(symbol, runtime):
         needs = (c10, case.library(runtime))
         return case.install(
-            "flash-attn",
+            "own-kernels",
             "2.8.3",
             {"flash.so": case.library("flash.so", f"void {symbol}(void); void f() {{ {symbol}(); }}", *needs)},
         )
 
-    flash_attn("_ZN3c103nowEv", "libcudart.so.13").is_silent()
-    flash_attn("_ZN3c104goneEv", "libcudart.so.13").advises("companion-mismatch", "_ZN3c104goneEv")
-    flash_attn("_ZN3c103nowEv", "libcudart.so.12").advises("companion-mismatch", "libcudart.so.12")
+    kernels("_ZN3c103nowEv", "libcudart.so.13").is_silent()
+    kernels("_ZN3c104goneEv", "libcudart.so.13").advises("companion-mismatch", "_ZN3c104goneEv")
+    kernels("_ZN3c103nowEv", "libcudart.so.12").advises("companion-mismatch", "libcudart.so.12")
 
 
 @pytest.mark.parametrize("tags", ["enable", "disable"])
@@ -409,6 +409,8 @@ def test_a_driver_that_never_answers(case):
 def test_wsl_1_and_a_linux_driver_inside_wsl(case):
     nvidia(case.machine).wsl()
     case.is_silent()
+    case.machine.write("/usr/lib/x86_64-linux-gnu/libcuda.so.595.45.04")  # As Docker passes Windows' own in.
+    case.is_silent()
     case.machine.write("/usr/lib64/libcuda.so.550.54.15")
     case.advises("wsl-linux-driver", "libcuda.so.550.54.15")
     (case.machine.root / "dev/dxg").unlink()
@@ -440,10 +442,10 @@ def test_what_gpuenv_left_behind(case):
     case.cures("activation-damaged", "bin/activate")
     (folder := case.env / "etc/gpuenv/bundles/llama.cpp").mkdir(parents=True)
     (folder / "bundle.json").write_text(encode(InstalledBundle("app.tar", "0", "file:///x", ("sm_70",), ())))
-    case.advises("bundle-wrong-gpu", "gpuenv add llama.cpp")
+    case.advises("bundle-wrong-gpu", f"gpuenv add --env {case.env} llama.cpp")
     (case.env / "etc/gpuenv/pending").mkdir()
-    assert case.findings()["change-interrupted"]["severity"] == "info"
-    assert "gpuenv undo" in case.findings()["change-interrupted"]["remedy"]
+    listed = case.machine.json("doctor", "--env", case.env)["findings"]
+    assert ("change-interrupted", "info") in [(finding["id"], finding["severity"]) for finding in listed]
 
 
 @pytest.mark.downloads

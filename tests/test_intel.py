@@ -93,7 +93,8 @@ def test_the_api_says_xpu_only_when_asked():
 
 @pytest.mark.downloads
 def test_the_kernel_computes_on_intels_runtime_and_the_cpu_never_passes_for_a_gpu(recipes):
-    home = cached("intel-opencl-rt", lambda folder: uv_install(sys.executable, "--prefix", folder, "intel-opencl-rt"))
+    wheels = ("intel-opencl-rt", "intel-cmplr-lib-rt")
+    home = cached(" ".join(wheels), lambda folder: uv_install(sys.executable, "--prefix", folder, *wheels))
     variables = {"LD_LIBRARY_PATH": str(home / "lib"), "OCL_ICD_FILENAMES": str(home / "lib/libintelocl.so")}
     backend = backend_named("xpu")
     launcher, source = backend.launcher(None, recipes), backend.kernel_source.read_bytes()

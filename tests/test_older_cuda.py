@@ -10,7 +10,17 @@ from gpuenv.environment.distributions import read_distributions
 from gpuenv.toolchain.binaries import library_targets
 from support import consumers
 from support.machines import files_of, statuses
-from support.tools import activated, check, from_conda_forge, from_pypi, plain_venv, run, site_of, uv_install
+from support.tools import (
+    activated,
+    check,
+    from_conda_forge,
+    from_pypi,
+    path_without_compilers,
+    plain_venv,
+    run,
+    site_of,
+    uv_install,
+)
 
 pytestmark = pytest.mark.downloads
 TOOLCHAIN = ("install", "--no-torch", "--no-launch")
@@ -63,19 +73,6 @@ def test_cuda_11_verifies_through_nvrtc_and_holds_consumers_back(machine, env):
     ask = consumers.python("from tvm_ffi.cpp.extension import _get_cuda_target; print(_get_cuda_target())")
     old = os.environ | {"PYTHONPATH": str(from_pypi("apache-tvm-ffi==0.1.8.post2")), "GPUENV_NO_HOOK": "1"}
     assert "sm_70" in check("sh", "-c", f"{env}/bin/{ask}", env=old) and "sm_86" in activated(env, ask, env=old).stdout
-
-
-def path_without_compilers(folder):
-    folder.mkdir()
-    for tool in Path("/usr/bin").iterdir():
-        if not any(word in tool.name for word in ("gcc", "++", "clang", "-linux-gnu-")) and tool.name not in (
-            "cc",
-            "cpp",
-            "as",
-            "ld",
-        ):
-            (folder / tool.name).symlink_to(tool)
-    return str(folder)
 
 
 @pytest.mark.parametrize("hosts_gcc", ["too new", "too new, beside one that fits", "none"])

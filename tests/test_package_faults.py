@@ -253,3 +253,18 @@ def test_an_active_base_is_read_and_not_changed(case):
     base = {"CONDA_PREFIX": str(case.env), "CONDA_DEFAULT_ENV": "base"}
     assert f"gpuenv fix --env {case.env}" in case.machine.gpuenv("doctor", status=1, **base).stdout
     case.machine.gpuenv("fix", "--yes", status=2, **base)
+
+
+def test_a_driver_that_is_mounted_off_the_loaders_path(machine, env):
+    machine.add_nvidia("L4", 0x27B8, 89).write("/sys/module/nvidia/version", "595.45\n")
+    machine.write("/usr/local/nvidia/lib64/libcuda.so.1")
+    machine.write("/dev/nvidiactl")
+    assert "put /usr/local/nvidia/lib64 on LD_LIBRARY_PATH" in machine.gpuenv("doctor", status=1).stdout
+    plain_venv(env)
+    plan = machine.json("fix", "--dry-run", "--env", env)
+    assert plan["variables"]["LD_LIBRARY_PATH"] == "/usr/local/nvidia/lib64"
+
+
+def test_wrong_results_are_not_blamed_on_a_driver_that_only_looks_old():
+    with pytest.raises(GpuenvError, match=r"results differ\. Check the driver"):
+        _verdict([{"index": 0, "name": "H100", "arch": "sm_90", "result": "results differ"}], "the driver is too old")

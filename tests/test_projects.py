@@ -46,11 +46,15 @@ def test_uv_keeps_the_build_and_undo_reverses_the_edit(machine, project, index):
     machine.gpuenv(*command, "--yes")
     assert (written := file.read_text()).startswith(PROJECT)
     assert not machine.json(*command)["changed"] and file.read_text() == written
-    for arguments in (["lock"], ["sync"], ["add", "six"], ["run", "python", "-c", "import torch"]):
+    machine.gpuenv("undo", "--env", project / ".venv")
+    assert file.read_text() == PROJECT
+    machine.gpuenv(*command, "--yes")
+    for arguments in (["lock"], ["sync"], ["add", "--dev", "six"], ["run", "python", "-c", "import torch"]):
         uv(machine, project, *arguments)
         assert versions(project / ".venv").items() >= {"torch": "2.16.0+cpu", "torchvision": "0.29.2+cpu"}.items()
     machine.gpuenv("undo", "--force", "--env", project / ".venv")
-    assert "gpuenv" not in file.read_text() and "six" in file.read_text()
+    assert "gpuenv" not in file.read_text() and "six" in file.read_text() and "# keep" in file.read_text()
+    uv(machine, project, "lock")
 
 
 @pytest.mark.downloads

@@ -12,7 +12,16 @@ from gpuenv.environment.distributions import read_distributions
 from gpuenv.toolchain.binaries import library_targets
 from support import consumers, rocm
 from support.machines import Machine, files_of, statuses
-from support.tools import activated, from_conda_forge, from_pypi, plain_venv, run, site_of, uv_install
+from support.tools import (
+    activated,
+    from_conda_forge,
+    from_pypi,
+    path_without_compilers,
+    plain_venv,
+    run,
+    site_of,
+    uv_install,
+)
 from support.wheels import Index, torch_files
 
 pytestmark = pytest.mark.downloads
@@ -225,3 +234,11 @@ def test_a_per_family_index_needs_no_device_extras(machine, env, index, pypi):
     index.add("rocm-sdk-libraries-gfx110x-all", "7.13.0")
     command = ("install", "--torch", "2.11.0+rocm7.13.0", "--env", env, "--index-url", index.url)
     assert "does not cover gfx1201" in radeon(machine).json(*command, status=1)["error"]
+
+
+def test_a_host_compiler_is_fetched_where_there_is_none(machine, env, amd, tmp_path):
+    path = path_without_compilers(tmp_path / "bare")
+    answer = radeon(machine).json(*amd, PATH=path)
+    assert "gxx_impl" in str(answer["conda_packages"])
+    assert [stage["status"] for stage in answer["stages"][:2]] == ["passed", "passed"]
+    assert "No errors or warnings" in machine.gpuenv("doctor", "--env", env, PATH=path).stdout

@@ -54,7 +54,9 @@ print(json.dumps(seen))
 @pytest.fixture(scope="module")
 def routed(tmp_path_factory):
     """PyPI's torch for Linux is a CUDA build, so the CPU one is conda-forge's."""
-    prefix = from_conda_forge("pytorch 2.* cpu_*", "python>=3.10", "packaging", "platformdirs", "tomli")
+    prefix = from_conda_forge(
+        "pytorch 2.* cpu_*", "python>=3.10", "packaging", "platformdirs", "tomli", "pyyaml", "tomlkit"
+    )
     variables = os.environ | {"PYTHONPATH": str(Path(gpuenv.__file__).parents[1]), "GPUENV_BACKEND": "cpu"}
     return json.loads(
         check(

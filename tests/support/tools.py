@@ -85,3 +85,16 @@ def activated(env, script, /, **options):
 
 def versions(env):
     return {name: dist.version for name, dist in read_distributions(site_of(env)).items()}
+
+
+def path_without_compilers(folder):
+    folder.mkdir()
+    for tool in Path("/usr/bin").iterdir():
+        if not any(word in tool.name for word in ("gcc", "++", "clang", "-linux-gnu-")) and tool.name not in (
+            "cc",
+            "cpp",
+            "as",
+            "ld",
+        ):
+            (folder / tool.name).symlink_to(tool)
+    return str(folder)

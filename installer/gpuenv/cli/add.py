@@ -20,7 +20,7 @@ from gpuenv.cli.packages import add_package_arguments, depth_of, package_request
 from gpuenv.cli.plans import plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
-from gpuenv.cli.verify import print_stages, report_failed_stage, stages_json
+from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
 from gpuenv.environment.conda_file import is_conda_file
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.requirements import read_wanted
@@ -69,6 +69,7 @@ def run(options: argparse.Namespace) -> int:
         stages = (
             verify_change(plan, change, "never" if options.no_launch else "auto", progress) if brings_gpu_code else []
         )
+    stages = aimed_stages(stages, flags_naming_it(options))
     warn(*change.warnings)
     if options.json:
         print_json(

@@ -20,7 +20,7 @@ from gpuenv.cli.doctor import aimed_findings, finding_json, print_findings, tall
 from gpuenv.cli.plans import activation_command, plan_json, print_plan
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
-from gpuenv.cli.verify import print_stages, stages_json
+from gpuenv.cli.verify import aimed_stages, print_stages, stages_json
 from gpuenv.environment.prefix import check_installable, read_prefix
 from gpuenv.environment.system_pythons import refuse_if_externally_managed
 from gpuenv.facts.situation import Situation
@@ -72,7 +72,9 @@ def run(options: argparse.Namespace) -> int:
         refuse_if_externally_managed(plan.prefix, system.environ)
     if plan and not options.dry_run and (options.yes or confirmed("Apply this plan?")):
         outcome = _repair(plan, situation, system, "never" if options.no_launch else "auto")
-        outcome = outcome._replace(remaining=aimed_findings(outcome.remaining, flags))
+        outcome = outcome._replace(
+            remaining=aimed_findings(outcome.remaining, flags), stages=aimed_stages(outcome.stages, flags)
+        )
         show("", stream)
         print_findings(outcome.remaining, stream)
     if options.json:

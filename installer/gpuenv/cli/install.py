@@ -21,7 +21,7 @@ from gpuenv.cli.plans import activation_command, plan_json, print_plan, show_dry
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.requests import install_request, mention_of_files
 from gpuenv.cli.terminal import show
-from gpuenv.cli.verify import print_stages, report_failed_stage, stages_json
+from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
 from gpuenv.environment.conda_names import existing_environment
 from gpuenv.environment.prefix import check_installable, read_prefix
 from gpuenv.errors import GpuenvError, Refusal
@@ -110,6 +110,7 @@ def run(options: argparse.Namespace) -> int:
         if not change.changed:
             progress.step("Nothing to change")
         stages = verify_change(change.plan, change, "never" if options.no_launch else "auto", progress)
+    stages = aimed_stages(stages, flags_naming_it(options))
     warn(*(text for text in change.plan.notes.warnings if text not in plan.notes.warnings), *change.warnings)
     if options.json:
         print_json({**plan_json(change.plan), "changed": change.changed, **stages_json(stages)})

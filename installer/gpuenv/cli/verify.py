@@ -34,12 +34,17 @@ def run(options: argparse.Namespace) -> int:
     inspection = inspect(gather(path, Request(), system), system)
     with showing_progress() as progress:
         stages = verify(inspection, state, "never" if options.no_launch else mode, progress)
-    stages = [replace(stage, detail=aimed(stage.detail, flags_naming_it(options))) for stage in stages]
+    stages = aimed_stages(stages, flags_naming_it(options))
     if options.json:
         print_json(stages_json(stages))
     else:
         print_stages(stages)
     return 0 if all_passed(stages) else 1
+
+
+def aimed_stages(stages: Sequence[StageResult], flags: Sequence[str]) -> list[StageResult]:
+    """Their advice names the environment as the user did."""
+    return [replace(stage, detail=aimed(stage.detail, flags)) for stage in stages]
 
 
 def stages_json(stages: Sequence[StageResult]) -> dict[str, object]:

@@ -23,6 +23,7 @@ from gpuenv.facts.inspection import Check, Inspection
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK, known_as
 from gpuenv.host.system import System
+from gpuenv.model.activation import LIBRARY_PATH
 from gpuenv.model.problem import IDS, Problem, Repair
 from gpuenv.model.vendors import CPU
 from gpuenv.plan.fixes import make_repair_plan
@@ -79,8 +80,19 @@ def _with_honest_remedy(problem: Problem, inspection: Inspection) -> Problem:
     if problem.repair and problem.severity == "info":  # `fix` leaves these alone.
         return replace(problem, repair=None, remedy="Nothing here depends on it. `gpuenv install` would set it right.")
     if problem.repair and (obstacle := _obstacle_to(problem.repair, inspection)):
-        return replace(problem, repair=None, remedy=f"gpuenv cannot cure this: {obstacle}")
+        remedy = _by_hand(problem.repair) or f"gpuenv cannot cure this: {obstacle}"
+        return replace(problem, repair=None, remedy=remedy)
     return problem
+
+
+def _by_hand(repair: Repair) -> str:
+    """Where the cure is a variable, the user can set it without gpuenv."""
+    steps = [
+        *(f"put {folder} on {LIBRARY_PATH}" for folder in repair.library_folders),
+        *(f"take {entry} out of {name}" for name, entry in repair.drops),
+        *(f"set {name}={value}" if value else f"unset {name}" for name, value in repair.sets),
+    ]
+    return f"In your shell or container, {' and '.join(steps)}." if steps else ""
 
 
 def _obstacle_to(repair: Repair, inspection: Inspection) -> str | None:

@@ -12,6 +12,13 @@ from gpuenv.model.host import Gpu, NvidiaDriver
 from gpuenv.versions import first_dotted
 
 _PROC = "/proc/driver/nvidia"
+# Where GKE, NVIDIA's operator and Apptainer mount the driver's libraries.
+_DRIVER_FOLDERS = (
+    "/usr/local/nvidia/lib64",
+    "/usr/local/nvidia/lib",
+    "/run/nvidia/driver/usr/lib/x86_64-linux-gnu",
+    "/.singularity.d/libs",
+)
 _WORST_FIRST = ("hanging", "mismatched", "fine", "broken", "absent")
 
 
@@ -161,6 +168,7 @@ def _driver(system: System, gpus: list[Gpu], answers: list[Answer], adapters: li
         source=", ".join(dict.fromkeys(filter(None, [source, verdict.source if verdict else None]))) or "PCI sysfs",
         status=verdict.status if verdict else None,
         has_device=system.exists("/dev/nvidiactl") or system.exists("/etc/nv_tegra_release"),
+        mounted_at=next((folder for folder in _DRIVER_FOLDERS if system.exists(f"{folder}/libcuda.so.1")), None),
     )
     if gpus and not version and not any(gpu.usable for gpu in gpus):
         return driver._replace(state="absent", detail="NVIDIA's kernel module is not loaded")

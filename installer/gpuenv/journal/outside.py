@@ -6,6 +6,9 @@ import json
 import os
 import shutil
 from pathlib import Path
+from typing import Any
+
+import tomlkit
 
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import report
@@ -21,29 +24,60 @@ def record_edit(folder: Path, path: Path, before: str, after: str) -> None:
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     hunks = [[j1, old[i1:i2], new[j1:j2]] for kind, i1, i2, j1, j2 in blocks if kind != "equal"]
-    (folder / OUTSIDE_FILE).write_text(json.dumps({"path": str(path), "was": _digest(before), "hunks": hunks}))
+    was, wrote = (tomlkit.parse(text.removeprefix("\ufeff")).unwrap() for text in (before, after))
+    edit = {"path": str(path), "before": _digest(before), "after": _digest(after), "hunks": hunks}
+    (folder / OUTSIDE_FILE).write_text(json.dumps(edit | {"was": _less(was, wrote), "wrote": _less(wrote, was)}))
     _replace(path, after)
 
 
 def reverse_edit(folder: Path) -> None:
-    """The user's later edits stay."""
+    """To the byte if nobody has edited the file since, and otherwise key by key, so that their edits stay."""
     try:
         edit = json.loads((folder / OUTSIDE_FILE).read_bytes())
         path = Path(edit["path"])
         text = os.fsdecode(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return
-    if _digest(text) == edit["was"]:
+    if _digest(text) == edit["before"]:
         return
-    lines = text.splitlines(keepends=True)
-    for start, old, new in reversed(edit["hunks"]):
-        places = [n for n in range(len(lines) + 1) if lines[n : n + len(new)] == new]
-        if not places:
-            report.REMARKS.append(f"{path} has been edited where gpuenv wrote, so it was left as it is")
-            return
-        place = min(places, key=lambda n: abs(n - start))
-        lines[place : place + len(new)] = old
-    _replace(path, "".join(lines))
+    if _digest(text) == edit["after"]:
+        lines = text.splitlines(keepends=True)
+        for start, old, new in reversed(edit["hunks"]):
+            lines[start : start + len(new)] = old
+        _replace(path, "".join(lines))
+        return
+    try:
+        document = tomlkit.parse(text.removeprefix("\ufeff"))
+    except ValueError:
+        report.REMARKS.append(f"{path} is no longer valid TOML, so gpuenv's lines were left in it")
+        return
+    _take_back(document, edit["was"], edit["wrote"])
+    _replace(path, tomlkit.dumps(document))
+
+
+def _less(value: Any, other: Any) -> Any:
+    """The parts of a table or list that `other` does not have too."""
+    if isinstance(value, dict) and isinstance(other, dict):
+        return {key: _less(item, other.get(key)) for key, item in value.items() if item != other.get(key)}
+    if isinstance(value, list) and isinstance(other, list):
+        return [item for item in value if item not in other]
+    return value
+
+
+def _take_back(table: Any, was: dict[str, Any], wrote: dict[str, Any]) -> None:
+    for key in {**was, **wrote}:
+        old, new, now = was.get(key), wrote.get(key), table.get(key)
+        if isinstance(now, dict) and isinstance(new, dict) and isinstance(old or {}, dict):
+            _take_back(now, old or {}, new)
+        elif isinstance(now, list) and isinstance(new, list):
+            for position in reversed([n for n, item in enumerate(now) if item in new]):
+                del now[position]
+            for item in old or ():
+                now.append(item)
+        elif now == new and old is not None:
+            table[key] = old
+        if old is None and key in table and table[key] in ({}, [], new):
+            del table[key]
 
 
 def _digest(text: str) -> str:

@@ -53,6 +53,8 @@ class NvidiaDriver(NamedTuple):
     """The error number behind `detail`, where a library gave one."""
     has_device: bool = True
     """/dev/nvidiactl exists."""
+    mounted_at: str | None = None
+    """A container's folder with the driver's libraries, which the loader need not search."""
 
 
 class AmdDriver(NamedTuple):

@@ -111,7 +111,6 @@ def _driver_fault(trial: Trial) -> str | None:
 
 
 def _launch(trial: Trial, code: Mapping[str, Path]) -> str:
-
     launcher, fault = trial.backend.launcher(trial.state.toolchain, trial.inspection.recipes), _driver_fault(trial)
     job = {
         "backend": trial.state.backend,
@@ -137,11 +136,10 @@ def _verdict(tried: list[dict[str, Any]], fault: str | None) -> str:
     taken = [gpu for gpu in tried if gpu.get("status") in _NOT_OURS_NOW and gpu["arch"] in proven]
     tried = [gpu for gpu in tried if gpu not in taken]
     if failed := [gpu for gpu in tried if gpu["result"] != "passed"]:
-        first = min(failed, key=lambda gpu: gpu.get("status") in _NOT_OURS_NOW)
-        more = f" (and on {len(failed) - 1} more)" if failed[1:] else ""
-        raise _failure(
-            f"on GPU {first['index']} ({first['name']}){more}, {first['result']}", first.get("status"), fault
-        )
+        first, *others = [gpu for gpu in failed if gpu.get("status") not in _NOT_OURS_NOW] or failed
+        place = f"on GPU {first['index']} ({first['name']})" + (f" and on {len(others)} more" if others else "")
+        # A driver that refused no call is neither too old nor hanging.
+        raise _failure(f"{place}, {first['result']}", first.get("status"), fault if first.get("status") else None)
     names = ", ".join(f"GPU {gpu['index']} ({gpu['name']}, {gpu['arch']})" for gpu in tried)
     return f"the kernel's results equal the CPU's on {names}" + "".join(
         f"; GPU {gpu['index']} is full or busy" for gpu in taken

@@ -37,7 +37,11 @@ def linux_driver_in_wsl(inspection: Inspection) -> Iterator[Problem]:
     """It shadows the one that Windows passes in."""
     if not inspection.host.wsl:
         return
-    if files := tuple(file for pattern in _LINUX_DRIVERS for file in inspection.system.find("/usr", pattern)):
+    # A container is given Windows' own library in the same folder. That one has the version of the driver that answers.
+    driver = inspection.host.nvidia_driver
+    passed_in = f"libcuda.so.{driver.version}" if driver and driver.state == "fine" else ""
+    found = (file for pattern in _LINUX_DRIVERS for file in inspection.system.find("/usr", pattern))
+    if files := tuple(file for file in found if Path(file).name != passed_in):
         command = f": `{inspection.root_commands.remove_driver}`" if inspection.root_commands else ""
         remedy = f"Remove it{command}. WSL uses the Windows driver."
         yield Problem("wsl-linux-driver", "error", "a Linux NVIDIA driver is installed inside WSL", files, remedy)

@@ -127,6 +127,8 @@ def nvidia_cure(driver: NvidiaDriver, host: Host) -> str:
             "It may only be slow, without persistence mode. If it never answers, "
             "see `sudo dmesg | grep -i nvrm` and reboot"
         )
+    if driver.mounted_at and driver.state == "broken" and driver.status is None:
+        return f"They lie in {driver.mounted_at}. Run `gpuenv fix` to put that on the loader's path"
     if host.container and driver.status == 999:
         return "Restart the container: it has lost its GPUs, as happens after `systemctl daemon-reload` on the host"
     if host.container:

@@ -21,12 +21,6 @@ from gpuenv.model.vendors import CPU
 
 _CHILD = Path(__file__).with_name("init_child.py")
 _NOTE_AFTER_S = 3
-_DRIVER_FOLDERS = (
-    "/usr/local/nvidia/lib64",
-    "/usr/local/nvidia/lib",
-    "/run/nvidia/driver/usr/lib/x86_64-linux-gnu",
-    "/.singularity.d/libs",
-)
 _CAUSES = {
     100: (
         "the driver shows it no GPU",
@@ -96,7 +90,7 @@ def driver_stack(inspection: Inspection) -> Iterator[Problem]:
 
 def _fault(inspection: Inspection, driver: NvidiaDriver, start: Start) -> Iterator[Problem]:
     severity, absent = driver_severity(inspection, "cuda"), "cannot open shared object" in start.error
-    if absent and (folder := next((f for f in _DRIVER_FOLDERS if inspection.system.exists(f"{f}/libcuda.so.1")), None)):
+    if start.error and (folder := driver.mounted_at):
         summary, evidence = "the driver's libraries are off the loader's path", (f"{folder} holds libcuda.so.1",)
         remedy = f"{BY_FIX} to put that folder on {LIBRARY_PATH} at activation, or set it in the container."
         yield Problem(

@@ -18,6 +18,7 @@ from gpuenv.rules.lines import line_of
 from gpuenv.rules.pins import pin_of
 from gpuenv.toolchain.elf import open_elf
 from gpuenv.versions import major_minor, major_of
+from gpuenv.wording import counted
 
 LIBRARY_NAMES = ("libtorch.so", "libtorch_*.so", "libc10.so", "libc10_*.so")
 _SYMBOL = re.compile(r"_ZNK?(3c10|2at|5torch|6caffe2)")
@@ -146,7 +147,7 @@ def _missing_symbols(inspection: Inspection, extension: Extension) -> Iterator[s
                 defined |= set(elf.names().decode(errors="replace").split("\0")) - undefined
     offered = _torch_symbols(inspection) if wanted else set()
     if offered and (missing := sorted(name for name in wanted - defined if name.encode() not in offered)):
-        yield f"it needs {len(missing)} symbols that this torch lacks, such as {missing[0][:120]}"
+        yield f"it needs {counted(len(missing), 'symbol')} that this torch lacks, such as {missing[0][:120]}"
 
 
 def _is_for_this_torch(path: Path, inspection: Inspection) -> bool:
