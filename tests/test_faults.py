@@ -245,6 +245,14 @@ def test_a_pip_toolkit_that_is_partial_or_skewed(case):
 
 
 @pytest.mark.downloads
+def test_a_compiler_that_a_package_brings_for_itself_is_no_fault(case):
+    nvidia(case.machine)
+    uv_install(case.env / "bin/python", PIP_NVCC)
+    assert "toolkit-partial" in case.install("apache-tvm-ffi", "0.1.16").findings()
+    case.install("own-kernels", "1", requires=["cuda-toolkit[nvcc]"]).is_silent()
+
+
+@pytest.mark.downloads
 def test_a_core_only_sdk_with_a_consumer(case, pypi):
     case.machine.add_amd(0x7550, 120001)
     amd_torch(case, "gfx1201")

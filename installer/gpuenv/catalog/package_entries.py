@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from gpuenv.catalog.entries import Entry
+from gpuenv.versions import numbers
 
 ANY_BACKEND = "any"
 
@@ -91,6 +92,10 @@ class Package(Entry):
     substitute: str = ""
     loads: str = ""
     computes: str = ""
+
+    def predates(self, version: str) -> bool:
+        """Whether the entry was written before this release. A patch is built as its release was."""
+        return bool(self.known_to) and numbers(version)[:2] > numbers(self.known_to)[:2]
 
     def module_of(self, name: str) -> str:
         """What the package of this name is imported as."""

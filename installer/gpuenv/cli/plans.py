@@ -126,13 +126,16 @@ def _by_origin(plan: Plan) -> dict[str, list[str]]:
 
 def _sections(plan: Plan) -> dict[str, Sequence[str]]:
     packages, activation = plan.packages, plan.state.activation
+    limits = (*packages.constraints, *(plan.workload or NOTHING_NAMED).constraints)
+    barred = [line.removesuffix("<0") for line in limits if line.endswith("<0")]
     sections: dict[str, Sequence[str]] = {
         "Passed over": plan.notes.passed_over,
         **{f"From {origin}": requirements for origin, requirements in _by_origin(plan).items()},
         "From conda-forge": plan.conda_specs,
         "Bundles": plan.bundles,
         "Removed first": packages.replace,
-        "Constraints": (*packages.constraints, *(plan.workload or NOTHING_NAMED).constraints),
+        "Constraints": [line for line in limits if not line.endswith("<0")],
+        "Kept out": [", ".join(barred)] if barred else (),
         "Resolved": [f"{p.name} {p.version}" for p in plan.lock.incoming] if plan.lock else (),
     }
     if not plan.pins:

@@ -4,10 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.requirements import Requirement
+
 from gpuenv.backends import backend_named
+from gpuenv.doctor.packages import framework_needs
+from gpuenv.environment.distributions import follow
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import builds_take, compiler_problem
 from gpuenv.host.toolkits import TOOLKIT_KINDS
+from gpuenv.model.host import Toolkit
 from gpuenv.model.problem import Problem
 from gpuenv.rules.toolkits import missing_parts
 
@@ -51,7 +56,20 @@ def unreachable_wheel(inspection: Inspection) -> Iterator[Problem]:
     if wheels := [kit for kit in inspection.own_toolkits() if kit.compiler and kit.path.startswith(site)]:
         summary = f"{inspection.consumers[0].name} cannot find the environment's compiler"
         evidence = f"nothing points to {wheels[0].path}, which is not a complete toolkit"
-        yield compiler_problem(inspection, "toolkit-partial", summary, evidence)
+        problem = compiler_problem(inspection, "toolkit-partial", summary, evidence)
+        if _is_another_packages(wheels[0], inspection):
+            remedy = "If it should compile kernels at run time, `gpuenv install` sets up a compiler."
+            problem = replace(problem, severity="info", repair=None, remedy=remedy)
+        yield problem
+
+
+def _is_another_packages(toolkit: Toolkit, inspection: Inspection) -> bool:
+    """A package that brings a compiler for itself finds it, and the others are as well off as with none."""
+    installed, program = inspection.distributions, f"/bin/{TOOLKIT_KINDS[toolkit.backend].compiler}"
+    stack = {dist.name for dist in inspection.named("gpu-stack")}
+    roots = [Requirement(name) for name in installed if name not in stack]
+    brought = follow(roots, installed, inspection.prefix.python or "")[0] - framework_needs(inspection)[0]
+    return any(installed[name].files(containing=program) for name in brought & stack)
 
 
 def targets(inspection: Inspection) -> Iterator[Problem]:

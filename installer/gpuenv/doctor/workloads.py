@@ -113,7 +113,7 @@ def _misfits(inspection: Inspection, found: Present, variant: Variant) -> Iterat
 
 def is_newer_than_known(found: Present) -> bool:
     """Whether the recipes were written before this release."""
-    return bool(found.package.known_to) and numbers(found.dist.version) > numbers(found.package.known_to)
+    return found.package.predates(found.dist.version)
 
 
 def parts(inspection: Inspection) -> Iterator[Problem]:

@@ -115,7 +115,7 @@ def _making_room(plan: Plan, situation: Situation, solved: Solved) -> Packages:
 def _newer_than_known(lock: Lock, recipes: Recipes) -> Iterator[str]:
     for package in lock.incoming:
         entry = recipes.packages_by_name.get(package.name, ("", None))[1]
-        if entry and entry.known_to and numbers(package.version) > numbers(entry.known_to):
+        if entry and entry.predates(package.version):
             yield (
                 f"{package.name} {package.version}: newer than the recipes, so it "
                 "is judged by its metadata and by the audit"
