@@ -13,7 +13,7 @@ from gpuenv.environment.conda_records import read_conda_packages
 from gpuenv.toolchain.binaries import library_targets
 from support import consumers
 from support.machines import Machine, files_of, statuses
-from support.tools import check, from_conda_forge, program, run, site_of
+from support.tools import check, from_conda_forge, program, run, site_of, uv_install
 from support.wheels import torch_files
 
 pytestmark = pytest.mark.downloads
@@ -159,3 +159,20 @@ def test_condas_torch_leaves_through_conda_and_undo_brings_it_back(machine, env,
 def test_the_users_mirror_is_honoured(tmp_path, text, channel):
     (tmp_path / ".condarc").write_text(text)
     assert conda_settings(tmp_path / "env", {"HOME": str(tmp_path)}).channel == channel
+
+
+def test_pips_companion_over_condas_torch_is_repaired_through_conda(machine, env, index):
+    machine.gpuenv("install", "--cpu", "--conda", "--no-torch", "--env", env)
+    give_conda_a_torch(env)
+    uv_install(env / "bin/python", "--no-deps", index.add("torchvision", "0.20.1", requires=["torch==2.5.1"]))
+    plan = machine.json("fix", "--dry-run", "--env", env)
+    assert plan["conda_packages"] == ["torchvision", "pytorch=2.8.0=0"] and "torchvision" in plan["replace"]
+
+
+@pytest.mark.parametrize("name", ["conda", "micromamba", None])
+def test_conda_torch_is_asked_of_conda_and_the_solvers_reason_is_shown(machine, env, name):
+    machine.environ |= {"CONDA_EXE": tool(name)} if name else {}
+    (machine.root / "environment.yml").write_text("dependencies: [python=3.12, no-such-package]\n")
+    said = machine.gpuenv("install", "--cpu", "--conda-torch", "-r", "environment.yml", "--env", env, status=1).stderr
+    asked, reason = said.partition("error: ")[2].split("\n", 1)
+    assert "pytorch[build=cpu*]" in asked and "no-such-package" in reason and not env.exists()

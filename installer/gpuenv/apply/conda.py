@@ -74,9 +74,11 @@ class Conda:
                 if install
                 else ["remove", "--force", *remove]
             )
-            outcome = processes.run([tool, *action, "-y", "-q", "-p", prefix], timeout=None, environ=variables)
+            outcome = processes.run([tool, *action, "-y", "-p", prefix], timeout=None, environ=variables)
             if not outcome.ok:
-                raise self._failure(outcome.complaint(lines=10), install, remove, settings)
+                # The solver's explanation is a tree, of which only the first line says "error".
+                said = re.sub(r"(?m)^warning.*", "", outcome.stderr).strip()
+                raise self._failure(said or outcome.complaint(lines=10), install, remove, settings)
 
     def _users_tool(self) -> str | None:
         named = (self._environ.get(name) for name in ("CONDA_EXE", "MAMBA_EXE"))
@@ -128,7 +130,7 @@ class Conda:
         detail = "".join(f"\n  {line}" for line in said.splitlines()[:12] if line.strip())
         return GpuenvError(
             without_credentials(f"cannot {what}:{detail}"),
-            "The environment is as it was. Check the network, and the channel settings in your .condarc.",
+            "The environment is as it was. Check the names and versions, the network, and your .condarc.",
         )
 
 

@@ -125,7 +125,7 @@ def examined(inspection: Inspection) -> tuple[list[str], list[str]]:
         f"{found}, which is newer than the recipes" for found in present if workloads.is_newer_than_known(found)
     )
     if installed and installed.backend != CPU and not installed.targets and not inspection.known_build:
-        unjudged.append(f"which GPUs {installed} has code for: the recipes do not know that build")
+        unjudged.append(f"the exact targets of {installed}, a build that the recipes do not know")
     if checked and not inspection.gpus and inspection.backend != CPU:
         unjudged.append("the driver, since this machine has no GPU")
     return checked, unjudged

@@ -43,9 +43,10 @@ def with_conda_first(plan: Plan, situation: Situation) -> Plan:
         )
     wishes = {wish.name: wish.releases for wish in intent.wanted.wishes if wish.name in FRAMEWORK.family}
     release = f"={intent.release.partition('+')[0]}" if intent.release else wishes.get(FRAMEWORK.name, "")
-    specs = [name + release for name in sets[f"conda-framework-{backend.name}"].names]
+    specs = [name.format(release=release) for name in sets[f"conda-framework-{backend.name}"].names]
     specs += (name + releases for name, releases in wishes.items() if name != FRAMEWORK.name)
-    specs += [f"{backend.conda_pin}={major_of(plan.runtime)}"] if backend.conda_pin and plan.runtime else []
+    if backend.conda_pin and plan.runtime:  # conda-forge may have only an earlier major, which the driver runs too.
+        specs.append(f"{backend.conda_pin}<{major_of(plan.runtime) + 1}")
     reasons = [reason for reason in plan.notes.reasons if not reason.startswith(FRAMEWORK.name)]
     notes = plan.notes._replace(
         reasons=(*reasons, f"{FRAMEWORK.name}: from conda-forge; the compiler follows the build that conda takes")

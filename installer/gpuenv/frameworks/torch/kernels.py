@@ -24,7 +24,8 @@ def gaps(inspection: Inspection, gpus: Iterable[str]) -> Gaps:
         release = inspection.recipes.cuda.get(torch.runtime)
         built = torch.targets or (known.targets if known else archs.sm_names(release.targets if release else ()))
         lacking = [gpu for gpu in gpus if built and not has_code_for(built, gpu, torch.runtime, inspection.recipes)]
-        return Gaps(dict.fromkeys(lacking, f"it is compiled for {', '.join(built)}"))
+        claim = "it is compiled for" if torch.targets or known else f"CUDA {torch.runtime} builds for no more than"
+        return Gaps(dict.fromkeys(lacking, f"{claim} {', '.join(built)}"))
     if known and known.runtime.self_contained:
         return Gaps(
             {gpu: f"PyTorch's {known.tag} build has no code for {gpu}" for gpu in gpus if gpu not in known.targets}
