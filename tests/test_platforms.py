@@ -21,8 +21,9 @@ del os.uname
 sys.platform = "win32"
 sys.exit(main(sys.argv[1:]))
 """
-# binfmt_misc is private to the namespace.
+# binfmt_misc is private to the namespace. The host's own toolkits are for x86, so they are hidden.
 EMULATED = r"""
+for toolkit in /usr/local/cuda*/ /opt/cuda*/; do [ ! -d "$toolkit" ] || mount -t tmpfs none "$toolkit"; done
 mkdir -p "$0/binfmt"
 mount -t binfmt_misc none "$0/binfmt"
 magic='\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x02\x00\xb7\x00'

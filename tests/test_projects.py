@@ -6,9 +6,10 @@ import sys
 import pytest
 from uv import find_uv_bin
 
+from gpuenv.textfiles import read_toml
 from support.machines import statuses
-from support.tools import check, from_conda_forge, from_pypi, plain_venv, program, uv_install, versions
-from support.wheels import torch_files
+from support.tools import activated, check, from_conda_forge, from_pypi, plain_venv, program, uv_install, versions
+from support.wheels import Index, torch_files
 
 pytestmark = pytest.mark.slow
 PROJECT = """\
@@ -187,3 +188,82 @@ def test_a_system_python_is_changed_only_if_it_is_not_externally_managed(machine
     )
     machine.gpuenv("undo", "--python", python)
     assert machine.json("doctor", "--python", python, status=1)["torch"] == "2.16.0+cpu"
+
+
+PRIVATE = {
+    "uv": '[project]\nname = "a"\nversion = "1"\ndependencies = ["corp", "six"]\n[tool.uv.sources]\n'
+    'corp = {{ index = "ours" }}\n[[tool.uv.index]]\nname = "ours"\nurl = "{url}"\nexplicit = true\n',
+    "poetry": '[tool.poetry.dependencies]\ncorp = {{ version = "^1", source = "ours" }}\nsix = ">=0 <3 || ^1"\n'
+    'win = {{ version = "*", platform = "win32" }}\n'
+    '[[tool.poetry.source]]\nname = "ours"\nurl = "{url}"\npriority = "explicit"\n',
+    "pylock": 'lock-version = "1.0"\n[[packages]]\nname = "corp"\nversion = "1"\nindex = "{url}"\n'
+    '[[packages]]\nname = "six"\nversion = "1"\n',
+}
+
+
+@pytest.mark.parametrize("kind", PRIVATE)
+def test_a_package_comes_from_the_index_that_its_project_names_and_no_other_does(machine, env, project, pypi, kind):
+    with Index(project / "private") as private:
+        private.add("corp", "1", {"corp.py": "origin = 'ours'"}, requires=["helper"])
+        private.add("six", "1.5")
+        for name, version in (("corp", "1"), ("corp", "1.9"), ("helper", "1")):
+            pypi.add(name, version, {f"{name}.py": "origin = 'public'"})
+        (file := project / "pyproject.toml").write_text(PRIVATE[kind].format(url=private.url))
+        command = ("install", "-r", file, "--cpu", "--no-torch", "--env", env)
+        machine.gpuenv(*command)
+    assert check(env / "bin/python", "-c", "import corp, helper; print(corp.origin)") == "ours\n"
+    assert versions(env)["six"] == "1" and not machine.json(*command)["changed"]
+
+
+def test_groups_markers_and_workspaces_are_read_as_uv_reads_them(machine, project):
+    (member := project / "packages/lib").mkdir(parents=True)
+    (member / "pyproject.toml").write_text('[project]\nname = "lib"\nversion = "1"\ndependencies = ["six"]\n')
+    (project / "pyproject.toml").write_text(
+        '[project]\nname = "app"\nversion = "1"\ndependencies = ["mac; sys_platform == \'darwin\'"]\n'
+        '[dependency-groups]\ndev = [{ include-group = "lint" }]\nlint = ["lib[all]", "six"]\n'
+        '[tool.uv.sources]\nlib = { workspace = true }\nmac = { path = "packages/lib" }\n'
+        '[tool.uv.workspace]\nmembers = ["packages/*"]\n'
+    )
+    wanted = machine.json("install", "--project", project, "--cpu", "--dry-run")["requirements"]
+    assert {f"-e {member.as_uri()}[all]", "six"} <= set(wanted) and not any("mac" in line for line in wanted)
+    assert machine.json("install", "--project", member, "--cpu", "--dry-run")["env"] == str(project / ".venv")
+
+
+def test_the_users_own_source_goes_on_serving_other_systems(machine, project, index):
+    theirs = f'[tool.uv.sources]\ntorch = {{ index = "cpu" }}\n[[tool.uv.index]]\nname = "cpu"\nurl = "{index.url}"\n'
+    (file := project / "pyproject.toml").write_text(f"{PROJECT}\n{theirs}explicit = true\n")
+    command = ("install", "--project", project, "--cpu", "--index-url", index.url, "--yes")
+    machine.gpuenv(*command)
+    mine, ours = read_toml(file)["tool"]["uv"]["sources"]["torch"]
+    assert (mine["index"], ours["index"]) == ("cpu", "gpuenv") and "sys_platform != 'linux'" in mine["marker"]
+    assert not machine.json(*command)["changed"]
+    uv(machine, project, "lock")
+
+
+def test_a_copied_project_undoes_its_own_edit_and_leaves_uv_working(machine, project, index, tmp_path):
+    machine.gpuenv("install", "--project", project, "--cpu", "--index-url", index.url, "--yes")
+    assert "next sync" in machine.gpuenv("add", "six", "--env", project / ".venv").stderr
+    machine.gpuenv("undo", "--env", project / ".venv")
+    shutil.copytree(project, copy := tmp_path / "copy", symlinks=True)
+    (copy / ".venv/bin/mine").write_text("kept")
+    (copy / ".venv/.lock").touch()
+    machine.gpuenv("undo", "--force", "--env", copy / ".venv")
+    assert (copy / "pyproject.toml").read_text() == PROJECT != (project / "pyproject.toml").read_text()
+    assert not (copy / ".venv").exists() and (copy / ".venv-rescued/1/bin/mine").read_text() == "kept"
+
+
+def test_an_exported_environment_file(machine, tmp_path):
+    (machine.root / "environment.yml").write_text(
+        f"prefix: {tmp_path}/lab\nchannels: [pytorch, defaults]\nvariables: {{DATA: it's $HOME}}\ndependencies:\n"
+        "- python=3.10\n- ffmpeg=4.3=hf484d3e_0\n- pytorch >=2.0, <2.6 cpu*\n"
+    )
+    plan = machine.json("install", "-r", "environment.yml", "--dry-run")
+    assert (plan["env"], plan["torch"], plan["conda_packages"]) == (f"{tmp_path}/lab", "2.5.1+cpu", ["ffmpeg=4.3"])
+    assert plan["variables"]["DATA"] == "it's $HOME"
+
+
+def test_a_moved_venv_that_gpuenv_never_saw_is_repaired(machine, env, tmp_path):
+    plain_venv(tmp_path / "first").rename(env)
+    assert "the venv has moved" in machine.gpuenv("doctor", "--env", env).stdout
+    assert "Repaired" in machine.gpuenv("fix", "--yes", "--env", env).stdout
+    assert activated(env, 'echo "$VIRTUAL_ENV"').stdout == f"{env}\n"

@@ -90,7 +90,7 @@ def install_conda_first(changes: Transaction, plan: Plan, system: System, progre
     conda = _conda_for(changes, plan, system, progress)
     python = [f"python={plan.new_python.version}", "pip"] if plan.new_python else [f"python={plan.prefix.python}"]
     channels = plan.state.intent.channels if plan.state.intent else ()
-    conda.change_environment(install=[*python, *plan.conda_first], channels=channels)
+    conda.change_environment(install=list(dict.fromkeys((*python, *plan.conda_first))), channels=channels)
 
 
 def _make_environment(

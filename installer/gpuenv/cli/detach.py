@@ -2,11 +2,13 @@ import argparse
 import contextlib
 import os
 
+from gpuenv.activation.hook import HOOK_FILE
 from gpuenv.apply.detaching import detach
 from gpuenv.cli.choosing import not_an_environment
 from gpuenv.cli.common import add_env, confirmed, path_to_change, warn
 from gpuenv.cli.terminal import show
 from gpuenv.environment.prefix import read_prefix
+from gpuenv.environment.project_files import project_around
 from gpuenv.environment.state import read_state
 from gpuenv.errors import GpuenvError
 from gpuenv.model.activation import LIBRARY_PATH
@@ -21,6 +23,9 @@ def run(options: argparse.Namespace) -> int:
     prefix = read_prefix(path_to_change(options))
     if not prefix.kind:
         raise not_an_environment(prefix.path, options)
+    if not prefix.own.exists() and not (prefix.site and (prefix.site / HOOK_FILE).exists()):
+        show(f"gpuenv has nothing in {prefix.path}.")
+        return 0
     state = None
     with contextlib.suppress(GpuenvError):  # A damaged state is no reason to keep it.
         state = read_state(prefix)
@@ -36,5 +41,7 @@ def run(options: argparse.Namespace) -> int:
         raise GpuenvError("detaching was not agreed to", "Nothing was changed.")
     for path in detach(prefix, state, os.environ):
         show(f"{path} stays.")
+    if project := project_around(prefix.path):
+        show(f"{project / 'pyproject.toml'} stays as it is.")
     show(f"Detached {prefix.path}. A shell that has it activated should activate it again.")
     return 0

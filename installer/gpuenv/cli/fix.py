@@ -64,12 +64,12 @@ def run(options: argparse.Namespace) -> int:
     problems, plan = plan_fix(situation, system, "offline" if options.dry_run else "resolved")
     problems = aimed_findings(problems, flags)
     print_findings(problems, stream)
+    if plan and not options.dry_run:
+        refuse_if_externally_managed(plan.prefix, system.environ)
     if plan:
         print_plan(plan, stream, in_full=True, variables=options.verbose)
         warn(*plan.notes.warnings)
     outcome = _Outcome(problems)
-    if plan and not options.dry_run:
-        refuse_if_externally_managed(plan.prefix, system.environ)
     if plan and not options.dry_run and (options.yes or confirmed("Apply this plan?")):
         outcome = _repair(plan, situation, system, "never" if options.no_launch else "auto")
         outcome = outcome._replace(

@@ -118,13 +118,16 @@ def run(options: argparse.Namespace) -> int:
         print_stages(stages)
     if report_failed_stage(stages, flags_naming_it(options)):
         return 1
+    if plan.project_edit:
+        show("Run `uv sync` or `poetry lock` next: gpuenv writes no lock file, nor installs the project.", sys.stderr)
     if not options.json:
         show(f"Ready. Activate it with: {activation_command(change.plan, options.name)}")
     return 0
 
 
 def _hint(options: argparse.Namespace, situation: Situation) -> None:
-    if not situation.intent.wanted and options.from_pack is None and (mention := mention_of_files()):
+    is_bare = not (situation.intent.wanted or options.from_pack or options.requirement or options.project)
+    if is_bare and (mention := mention_of_files()):
         show(mention, sys.stderr)
     if (
         options.env

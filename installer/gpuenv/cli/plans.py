@@ -77,6 +77,8 @@ def _download_size(lock: Lock) -> int:
 
 def _download_line(lock: Lock) -> str:
     unknown = sum(package.size is None for package in lock.incoming)
+    if unknown == len(lock.incoming):
+        return f"download: {counted(unknown, 'package')} whose index gives no size"
     rest = f", and {unknown} whose index gives no size" if unknown else ""
     return (
         f"download: {counted(len(lock.incoming) - unknown, 'package')} of "
@@ -127,11 +129,12 @@ def _by_origin(plan: Plan) -> dict[str, list[str]]:
 def _sections(plan: Plan) -> dict[str, Sequence[str]]:
     packages, activation = plan.packages, plan.state.activation
     limits = (*packages.constraints, *(plan.workload or NOTHING_NAMED).constraints)
+    channels = plan.state.intent.channels if plan.state.intent else ()
     barred = [line.removesuffix("<0") for line in limits if line.endswith("<0")]
     sections: dict[str, Sequence[str]] = {
         "Passed over": plan.notes.passed_over,
         **{f"From {origin}": requirements for origin, requirements in _by_origin(plan).items()},
-        "From conda-forge": plan.conda_specs,
+        f"From {', '.join(channels) or 'conda-forge'}": plan.conda_specs,
         "Bundles": plan.bundles,
         "Removed first": packages.replace,
         "Constraints": [line for line in limits if not line.endswith("<0")],

@@ -44,8 +44,10 @@ def run(options: argparse.Namespace) -> int:
         "doctor": {**doctor_json(inspection, findings, None), "seconds": round(diagnosed - started, 2)},
         **stages_json(stages),
     }
-    Path(options.output).write_text(
-        private(json.dumps(content, indent=2).replace(json.dumps(str(path))[1:-1], "ENV")) + "\n"
-    )
+    text = private(json.dumps(content, indent=2).replace(json.dumps(str(path))[1:-1], "ENV"))
+    if options.output == "-":
+        print(text)
+        return 0
+    Path(options.output).write_text(f"{text}\n")
     show(f"Wrote {options.output}. It holds no user name, host name or credentials; read it before you share it.")
     return 0

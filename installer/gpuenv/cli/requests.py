@@ -12,7 +12,7 @@ from gpuenv.cli.packages import package_request
 from gpuenv.environment.conda_file import is_conda_file, read_conda_file
 from gpuenv.environment.interpreters import requested_interpreter
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.project_files import development_lines, project_lines, project_python
+from gpuenv.environment.project_files import project_lines, project_python, workspace_root
 from gpuenv.environment.requirements import read_wanted
 from gpuenv.errors import Refusal
 from gpuenv.host.profile import read_profiles
@@ -66,7 +66,7 @@ def _wanted(options: argparse.Namespace, section: tuple[Path, list[str]] | None 
 def _with_conda_file(request: Request, options: argparse.Namespace, path: Path) -> Request:
     file, flags = read_conda_file(path, load_recipes()), request.intent
     if options.env is None and options.name is None:
-        options.name = file.name
+        options.name, options.env = file.name, None if file.name else file.prefix
     intent = replace(
         flags,
         backend=flags.backend or (None if flags.arch else file.backend),
@@ -75,18 +75,20 @@ def _with_conda_file(request: Request, options: argparse.Namespace, path: Path) 
         wanted=replace(_wanted(options, (path, file.pip_lines)), runtime=file.runtime),
     )
     python = request.python or (Interpreter(file.python) if file.python else None)
-    return replace(request, intent=intent, python=python, conda=True, readings=tuple(file.readings))
+    return replace(
+        request, intent=intent, python=python, conda=True, readings=tuple(file.readings), variables=file.variables
+    )
 
 
 def _with_project(request: Request, options: argparse.Namespace, folder: Path) -> Request:
     folder = folder.parent if folder.name == "pyproject.toml" else folder
     path = folder / "pyproject.toml"
-    lines = [*project_lines(path), *development_lines(path)]
+    lines = project_lines(path, development=True)
     if options.env is None and options.name is None:
-        options.env = str(folder / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv"))
+        options.env = str(workspace_root(folder) / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv"))
     is_new = not read_prefix(chosen(options)).python
     named = project_python(folder) if not request.python and (is_new or (folder / ".python-version").exists()) else None
-    python = request.python or (requested_interpreter(named) if named else None)
+    python = request.python or (requested_interpreter(named, ".python-version:") if named else None)
     return replace(
         request, intent=replace(request.intent, wanted=_wanted(options, (path, lines))), python=python, project=folder
     )

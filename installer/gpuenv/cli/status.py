@@ -54,6 +54,7 @@ def _facts(inspection: Inspection) -> dict[str, Any]:
         "kind": prefix.kind,
         "python": prefix.python,
         "managed": inspection.state is not None,
+        "moved_from": inspection.situation.moved_from,
         "backend": inspection.backend,
         "archs": inspection.targets,
         "torch": installed.version if installed else None,
@@ -65,7 +66,7 @@ def _facts(inspection: Inspection) -> dict[str, Any]:
         "guard": [line.partition(" ;")[0] for line in lines if not line.startswith("#")],
         "history": [log.read_journal(entry).command for entry in entries],
         "disk": {
-            "environment": disk_use([prefix.path if prefix.kind != "system" else prefix.own]),
+            "environment": disk_use([prefix.site if prefix.kind == "system" and prefix.site else prefix.path]),
             "history": disk_use(entries),
         },
     }
@@ -74,8 +75,9 @@ def _facts(inspection: Inspection) -> dict[str, Any]:
 def _rows(facts: Mapping[str, Any]) -> dict[str, str]:
     toolchain, disk = facts["toolchain"], facts["disk"]
     asked = " ".join([*facts["remembered"], some_of(facts["requirements"], most=8)]).strip()
+    moved = f", moved from {facts['moved_from']}: it needs `gpuenv fix`" if facts["moved_from"] else ""
     return {
-        "Environment": f"{facts['env']} ({facts['kind']}, Python {facts['python']})",
+        "Environment": f"{facts['env']} ({facts['kind']}, Python {facts['python']}){moved}",
         "Asked for": asked or ("this machine's GPUs" if facts["managed"] else "nothing: gpuenv has not set it up"),
         "Backend": " for ".join(filter(None, (facts["backend"] or "none", ", ".join(facts["archs"])))),
         "GPUs": "; ".join(facts["gpus"]) or "none on this machine",

@@ -10,7 +10,7 @@ from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import PIN
 from gpuenv.journal import history
 from gpuenv.model.activation import ACTIVE, CONSTRAINTS_FILE
-from gpuenv.model.problem import BY_FIX, Problem
+from gpuenv.model.problem import BY_FIX, Problem, Severity
 from gpuenv.plan.guard import is_guarded
 from gpuenv.rules.code import gpus_without_code
 
@@ -34,7 +34,11 @@ def records(inspection: Inspection) -> Iterator[Problem]:
         yield Problem("state-unreadable", "error", summary, (error.message,), error.hint)
     if origin := inspection.situation.moved_from:
         moved = f"{prefix.path} was moved or copied from {origin}, and its scripts still point there"
-        yield Problem("state-unreadable", "error", summary, (moved,), f"{BY_FIX} to point them here.", PIN)
+        # Without gpuenv's activation only the scripts are broken, and Python itself works.
+        severity: Severity = "error" if inspection.state else "warning"
+        yield Problem(
+            "state-unreadable", severity, "the venv has moved", (moved,), f"{BY_FIX} to point them here.", PIN
+        )
 
 
 def hardware_change(inspection: Inspection) -> Iterator[Problem]:

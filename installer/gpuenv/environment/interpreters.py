@@ -17,7 +17,7 @@ def running_interpreter() -> Interpreter:
     return Interpreter(platform.python_version(), getattr(sys, "_base_executable", sys.executable))
 
 
-def requested_interpreter(text: str) -> Interpreter:
+def requested_interpreter(text: str, origin: str = "--python") -> Interpreter:
     """`--python`: a version (3.12, 312, python3.12, cp312) or a program."""
     text = text.strip()
     if found := re.fullmatch(r"(?:c?python|cp|py)?[ =@-]*3\.?(\d{1,2})(\.\d{1,3})?", text, re.I | re.ASCII):
@@ -27,7 +27,7 @@ def requested_interpreter(text: str) -> Interpreter:
     answer = processes.run([program, "-I", "-c", ask], timeout=20).stdout if program else ""
     if not program or not (found := re.match(r"CPython (3\.\d+\.\d+)", answer)):
         raise Refusal(
-            f"--python {text!r} is neither a Python 3 version nor a working CPython",
+            f"{origin} {text!r} is neither a Python 3 version nor a working CPython",
             "Give a version such as 3.12, or the path of an interpreter.",
         )
     return Interpreter(found[1], os.path.abspath(program))

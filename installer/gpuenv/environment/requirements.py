@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuenv.environment.project_files import project_lines
+from gpuenv.environment.project_lines import BOUND_TO
 from gpuenv.environment.wish_text import parse_wish
 from gpuenv.errors import Refusal
 from gpuenv.model.wishes import Wanted, Wish
@@ -80,9 +81,8 @@ class _Reader:
         found = _OPTION.fullmatch(line)
         if not found:
             text = re.split(r"\s+--[a-z]", line)[0]
-            into.append(
-                replace(parse_wish(text, base=self._base), hashes=tuple(re.findall(r"--hash[= ]+(\w+:\w+)", line)))
-            )
+            hashes, index = re.findall(r"--hash[= ]+(\w+:\w+)", line), line.partition(f" {BOUND_TO}=")[2]
+            into.append(replace(parse_wish(text, base=self._base), hashes=tuple(hashes), index=index))
             return
         option, value = _LONG.get(found[1], found[1]), found[2].strip("'\"")
         if option == "--editable":

@@ -52,9 +52,17 @@ def require_state(prefix: Prefix) -> State:
 
 def moved_from(prefix: Prefix, state: State | None) -> str | None:
     """Where the environment was set up, if that is not here."""
-    origin = state.activation.prefix if state else None
+    origin = state.activation.prefix if state else _made_at(prefix)
     # Another machine may mount the same folder under another name.
     return origin if origin and not (os.path.exists(origin) and prefix.path.samefile(origin)) else None
+
+
+def _made_at(prefix: Prefix) -> str | None:
+    """By the activate script of a venv that gpuenv has not set up."""
+    script = prefix.path / "bin/activate"
+    text = script.read_text(errors="replace") if os.path.isfile(script) else ""
+    found = re.search(r"""(?m)^\s*(?:export )?VIRTUAL_ENV=["']?(/[^"'$`\\\n]+)["']?$""", text)
+    return found[1] if found else None
 
 
 def refuse_if_moved(prefix: Prefix, state: State | None) -> None:

@@ -18,7 +18,6 @@ from gpuenv.journal.log import Journal
 from gpuenv.journal.outside import reverse_edit
 from gpuenv.journal.stamps import files_below
 from gpuenv.journal.strangers import (
-    RESCUE,
     Strangers,
     dependants,
     find_strangers,
@@ -115,17 +114,19 @@ def roll_back(prefix: Path, rescued: Iterable[str] = ()) -> Journal:
     """Reverse the pending change, after moving these files out of its way. The caller holds the lock."""
     with uninterrupted():
         record = log.read_journal(prefix / PENDING)
-        _rescue(prefix, rescued)
+        _rescue(prefix, rescued, record)
         reverse_edit(prefix / PENDING)
         log.run_backwards(prefix, prefix / PENDING, record)
         (prefix / PENDING / log.JOURNAL_FILE).unlink(missing_ok=True)
         _discard(prefix / PENDING)
+        if record.made_the_environment:
+            (prefix / ".lock").unlink(missing_ok=True)  # uv's, which would keep uv from using the folder again.
     return record
 
 
-def _rescue(prefix: Path, paths: Iterable[str]) -> None:
+def _rescue(prefix: Path, paths: Iterable[str], record: Journal) -> None:
     paths = list(paths)
-    if folder := rescue(prefix, paths):
+    if folder := rescue(prefix, paths, record):
         report.REMARKS.append(f"files that gpuenv did not write were moved to {folder}: {some_of(paths)}")
     for info in {prefix / found[0] for path in paths if (found := re.match(r".*\.dist-info", path))}:
         if not any(files_below(info, ["."])):
@@ -210,7 +211,7 @@ def undo_last(prefix: Path, force: bool = False) -> str | None:
             )
         report.REMARKS.extend(f"{need}, which is no longer met" for need in unmet)
         with uninterrupted():
-            _rescue(prefix, _all_of(prefix, found))
+            _rescue(prefix, _all_of(prefix, found), record)
             os.rename(entry, prefix / PENDING)
             roll_back(prefix)
             report.STANDING.append("undo")
@@ -240,5 +241,5 @@ def _refuse_if_altered(prefix: Path, altered: list[str]) -> None:
     raise GpuenvError(
         "\n  ".join(["files that gpuenv's last change touched have been altered since:", *shown]),
         f"Nothing was changed. `gpuenv undo --force --env {shlex.quote(str(prefix))}` moves them to "
-        f"{RESCUE} in the environment, and then reverses the change.",
+        "a rescue folder, and then reverses the change.",
     )

@@ -32,6 +32,11 @@ class Journal:
     batches: tuple[tuple[int, list[Step]], ...] = ()
     """Each with the offset at which its line starts."""
 
+    @property
+    def made_the_environment(self) -> bool:
+        """Whether even the environment's folder is this change's."""
+        return self.created > len(Path(OWN_FOLDER).parts)
+
     def steps(self) -> list[Step]:
         return [step for _, batch in self.batches for step in batch]
 

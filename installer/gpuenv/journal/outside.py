@@ -25,7 +25,11 @@ def record_edit(folder: Path, path: Path, before: str, after: str) -> None:
     blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     hunks = [[j1, old[i1:i2], new[j1:j2]] for kind, i1, i2, j1, j2 in blocks if kind != "equal"]
     was, wrote = (tomlkit.parse(text.removeprefix("\ufeff")).unwrap() for text in (before, after))
-    edit = {"path": str(path), "before": _digest(before), "after": _digest(after), "hunks": hunks}
+    # A project that is moved or copied takes its environment along, and undoing there must edit that copy.
+    place = (
+        os.path.relpath(path.parent.resolve() / path.name, folder) if path.parent.resolve() in folder.parents else path
+    )
+    edit = {"path": str(place), "before": _digest(before), "after": _digest(after), "hunks": hunks}
     (folder / OUTSIDE_FILE).write_text(json.dumps(edit | {"was": _less(was, wrote), "wrote": _less(wrote, was)}))
     _replace(path, after)
 
@@ -34,7 +38,7 @@ def reverse_edit(folder: Path) -> None:
     """To the byte if nobody has edited the file since, and otherwise key by key, so that their edits stay."""
     try:
         edit = json.loads((folder / OUTSIDE_FILE).read_bytes())
-        path = Path(edit["path"])
+        path = Path(os.path.normpath(folder / edit["path"]))
         text = os.fsdecode(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return

@@ -124,12 +124,13 @@ def unlisted(prefix: Path, files: Iterable[str]) -> list[str]:
     return sorted(path for path in files if path not in listed and not matches(path, _UNLISTED))
 
 
-def rescue(prefix: Path, paths: Iterable[str]) -> Path | None:
-    """Returns the folder that they were moved to."""
+def rescue(prefix: Path, paths: Iterable[str], record: Journal) -> Path | None:
+    """Returns the folder that they were moved to. It lies beside an environment that is about to go."""
     present = [path for path in dict.fromkeys(paths) if os.path.lexists(prefix / path)]
     if not present:
         return None
-    folder = next(f for number in itertools.count(1) if not (f := prefix / RESCUE / str(number)).exists())
+    home = prefix.with_name(f"{prefix.name}-rescued") if record.made_the_environment else prefix / RESCUE
+    folder = next(f for number in itertools.count(1) if not (f := home / str(number)).exists())
     for path in present:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         log.move(prefix / path, folder / path)

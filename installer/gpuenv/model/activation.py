@@ -47,7 +47,7 @@ class Activation:
     """By module, the libraries that it opens by name. Without activation, the hook loads them just before it."""
 
     cures: dict[str, str] = field(default_factory=dict)
-    """What repairs have set or, with an empty value, cleared. Later installs keep it."""
+    """What repairs or an environment.yml have set or, with an empty value, cleared. Later installs keep it."""
     secret_constraints_in: tuple[str, ...] = ()
     """pip's settings files, where they name constraints with credentials. The hook reads those from there."""
 

@@ -25,6 +25,8 @@ class Request:
     project: Path | None = None
     readings: tuple[str, ...] = ()
     """How an environment.yml's GPU pins were read."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those of an environment.yml."""
     typed: tuple[str, ...] = ()
     """The arguments that named the packages and the environment, for advice that repeats them."""
     upgrade: bool = False

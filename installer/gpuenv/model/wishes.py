@@ -18,6 +18,8 @@ class Wish:
     hashes: tuple[str, ...] = ()
     added: bool = False
     """It came through `add`, and so has no say in which framework `install` brings."""
+    index: str = ""
+    """The one index that a project's file allows for it."""
 
     @property
     def tag(self) -> str:

@@ -1,7 +1,7 @@
 """The GPU packages in a solve, and the variant that each gets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuenv.catalog.package_entries import Package, Variant
 from gpuenv.environment.distributions import matches
@@ -47,6 +47,8 @@ class Ask:
     def allowed(self) -> list[Variant]:
         """The variants that the wish names by their own name or extra, or else all that a plain name may mean."""
         variants, wish = self.package.variants, self.wish
+        if wish.index:  # Nobody else's wheel may stand in for it.
+            variants = tuple(variant for variant in variants if not variant.index) or variants
         if wish.name not in (self.name, *self.package.aliases):
             return [v for v in variants if v.distribution_of(self.name) == wish.name]
         if by_extra := [v for v in variants if any(matches(extra, v.asked_as) for extra in wish.extras)]:
@@ -93,5 +95,6 @@ class Pick:
         specifier = ",".join(
             filter(None, (wish.specifier if self.index or self.kept else wish.releases, self.versions))
         )
-        hashes = wish.hashes if wish.name == self.distribution else ()
-        return Wish(self.distribution, tuple(dict.fromkeys(extras)), specifier, hashes=hashes)
+        root = Wish(self.distribution, tuple(dict.fromkeys(extras)), specifier)
+        is_as_wished = wish.name == self.distribution and not self.index
+        return replace(root, hashes=wish.hashes, index=wish.index) if is_as_wished else root

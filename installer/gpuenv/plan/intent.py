@@ -74,7 +74,10 @@ def storable(intent: Intent) -> Intent:
     """Without credentials, and with each kind of machine once."""
     machines = {repr(kind): kind for kind in map(_kind_of, intent.machines)}
     wanted = Wanted(
-        tuple(replace(wish, location=without_login(wish.location)) for wish in intent.wanted.wishes),
+        tuple(
+            replace(wish, location=without_login(wish.location), index=without_login(wish.index))
+            for wish in intent.wanted.wishes
+        ),
         tuple(wish for wish in intent.wanted.constraints if not wish.location),
         extra_indexes=tuple(map(without_login, filter(None, (intent.wanted.index, *intent.wanted.extra_indexes)))),
         links=tuple(map(without_login, intent.wanted.links)),

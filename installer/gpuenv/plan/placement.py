@@ -28,17 +28,16 @@ def python_to_plan_for(situation: Situation) -> Interpreter:
         wished = numbers(request.python.version) if request.python else ()
         if wished != numbers(prefix.python)[: len(wished)] and request.python:
             raise Refusal(
-                f"{prefix.path} has Python {prefix.python}, and --python asks for {request.python.version}",
-                "Name a new folder with --env, or drop --python.",
+                f"{prefix.path} has Python {prefix.python}, and {request.python.version} is asked for",
+                "Name a new environment with --env or -n, or change --python or the file that names the version.",
             )
         python = Interpreter(prefix.python)
     else:
         python = request.python or situation.python_at_hand
         if request.conda or prefix.kind == "conda":
             python = Interpreter(major_minor(python.version) if python.executable else python.version)
-    if numbers(python.version) < (
-        OLDEST_REPAIRED if request.repair or situation.intent.channels or request.adding else OLDEST_PYTHON
-    ):
+    # An older one is served where the user has it already, or a repository's file asks for it.
+    if numbers(python.version) < (OLDEST_REPAIRED if prefix.python or situation.intent.channels else OLDEST_PYTHON):
         raise Refusal(
             f"Python {python.version} is older than 3.10", "Make a new environment with --env and `--python 3.12`."
         )

@@ -12,7 +12,7 @@ from tomlkit.items import Array, InlineTable
 
 from gpuenv.catalog.recipes import VENDOR_WHEELS
 from gpuenv.environment.distributions import matches, name_of, normalise
-from gpuenv.environment.project_files import OWN_GROUP
+from gpuenv.environment.project_lines import OWN_GROUP
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.plan.asks import Pick
@@ -43,6 +43,9 @@ def project_edit(plan: Plan, situation: Situation, path: Path, before: str) -> P
     )
     (_for_poetry if is_poetrys and "uv" not in document.get("tool", {}) else _for_uv)(document, plan, kept, names)
     after = tomlkit.dumps(document)
+    if "[tool.uv]" not in before:
+        after = re.sub(r"(?m)^\[tool\.uv\]\r?\n(?=\[)", "", after)
+    after = re.sub(rf'(?m)(?<=\S)\r?\n(?=\[\[[\w.]+\]\]\r?\nname = "{OWN_GROUP})', "\n\n", after)
     after = re.sub(r"\r?\n", "\r\n", after) if "\r\n" in before else after
     return ProjectEdit(path, before, "\ufeff" * before.startswith("\ufeff") + after)
 
@@ -63,6 +66,7 @@ def _kept(plan: Plan, situation: Situation) -> Iterator[Kept]:
             for text in (*pick.variant.requires, *pick.variant.headers)
             if not pick.served and name_of(text) not in found
         }
+    own_indexes = {packages.index, *(pick.index for pick in workload.picks)} - {None}
     for package in locked.values():
         vendors = "+" in package.version or matches(package.name, recipes.names(VENDOR_WHEELS))
         if package.name not in found and (package.name in FRAMEWORK.family or vendors) and not package.direct:
@@ -70,7 +74,7 @@ def _kept(plan: Plan, situation: Situation) -> Iterator[Kept]:
                 Requirement(f"{package.name}=={package.version}"),
                 (package.origin or packages.index) if vendors else None,
             )
-        elif package.origin and package.name in found and not found[package.name].index:
+        elif package.origin in own_indexes and package.name in found and not found[package.name].index:
             found[package.name] = Kept(Requirement(f"{package.name}=={package.version}"), package.origin)
     yield from found.values()
 
@@ -119,20 +123,46 @@ def _for_uv(document: Any, plan: Plan, kept: list[Kept], names: Mapping[str, str
     )
     _add_marked(uv, "constraint-dependencies", (f"{line}; {marker}" for line in limits))
     _add_marked(uv, "exclude-dependencies", workload.excludes)
-    for name in [
-        name for name, source in uv.get("sources", {}).items() if f"'index': '{OWN_GROUP}" in str(source.unwrap())
-    ]:
-        del uv["sources"][name]
-    for item in (item for item in kept if item.index):
-        url = without_login(item.index or "")
-        place = {"url": url} if url.endswith(".whl") else {"index": names[url]}
-        _table(uv, "sources")[item.requirement.name] = _inline(**place, marker=marker)
+    _write_sources(uv, kept, names, marker)
     flat = {url: {"format": "flat"} if url.endswith(".html") else {} for url in names if not url.endswith(".whl")}
     _replace_indexes(
         uv, "index", [{"name": names[url], "url": url, "explicit": True, **more} for url, more in flat.items()]
     )
     for pick in (pick for pick in workload.picks if pick.variant.compiled):
         _build_as_gpuenv_does(uv, pick, plan)
+
+
+def _write_sources(uv: Any, kept: list[Kept], names: Mapping[str, str], marker: str) -> None:
+    """The user's own sources for these packages go on serving the systems and Pythons that gpuenv's do not."""
+    elsewhere = marker.replace("==", "!=").replace(">=", "<").replace(" and ", " or ")
+    chosen = {item.requirement.name: without_login(item.index or "") for item in kept}
+    for name in dict.fromkeys((*uv.get("sources", {}), *chosen)):
+        listed = uv["sources"][name].unwrap() if name in uv.get("sources", {}) else []
+        listed = listed if isinstance(listed, list) else [listed]
+        url = chosen.get(name, "")
+        sources = [s for s in listed if not str(s.get("index")).startswith(OWN_GROUP) and s.get("url") != url]
+        if url or (name in FRAMEWORK.family and name in chosen):
+            sources = [source | {"marker": _also(source.get("marker"), elsewhere)} for source in sources]
+        if url:
+            sources.append(({"url": url} if url.endswith(".whl") else {"index": names[url]}) | {"marker": marker})
+        if sources != listed:
+            _set_sources(_table(uv, "sources"), name, sources)
+
+
+def _also(marker: str | None, condition: str) -> str:
+    if not marker:
+        return condition
+    return marker if condition in marker else f"({marker}) and ({condition})"
+
+
+def _set_sources(table: Any, name: str, sources: list[dict[str, Any]]) -> None:
+    if not sources:
+        del table[name]
+    elif len(sources) == 1:
+        table[name] = _inline(**sources[0])
+    else:
+        table[name] = tomlkit.array().multiline(True)
+        table[name].extend(_inline(**source) for source in sources)
 
 
 def _sync_by_default(groups: Any, uv: Any) -> None:

@@ -143,11 +143,11 @@ def _prepends(
 
 
 def _cures(situation: Situation) -> tuple[dict[str, str], tuple[str, ...]]:
-    """The variables and the library folders of this repair, and of earlier ones."""
+    """The variables and the library folders of this repair or environment.yml, and of earlier ones."""
     state, repair = situation.environment.state, situation.request.repair or Repair()
     earlier = state.activation if state else Activation("", "venv")
     folders = dict.fromkeys((*earlier.prepends.get(LIBRARY_PATH, ()), *repair.library_folders))
-    return earlier.cures | dict(repair.sets), tuple(folders)
+    return earlier.cures | situation.request.variables | dict(repair.sets), tuple(folders)
 
 
 def _drops(situation: Situation) -> dict[str, tuple[str, ...]]:

@@ -23,6 +23,7 @@ from gpuenv.plan.model import NOTHING_NAMED, Plan, Workload
 from gpuenv.plan.planner import Setting
 from gpuenv.privacy import with_login_of, without_login
 from gpuenv.progress import Progress
+from gpuenv.resolve.binding import bind
 from gpuenv.resolve.compiling import Question, Resolution, Resolver, Unbuilt
 from gpuenv.resolve.listings import Offer
 from gpuenv.versions import numbers
@@ -42,6 +43,7 @@ class Solver:
         self._situation, self.resolver = setting.situation, Resolver(setting, folder)
         self._prefix, self._environ = setting.situation.environment.prefix.path, setting.situation.environ
         self._newest: dict[tuple[str, str | None], Locked] = {}
+        self._bindings: dict[tuple[Wish, ...], dict[str, Locked]] = {}
         self._offline = False
 
     def probe(self, plan: Plan, builds: Sequence[Build], offers: Mapping[str, Offer]) -> Solved:
@@ -96,7 +98,9 @@ class Solver:
         }
         origins |= {name: pick.index for pick in workload.picks for name in pick.bound if name in offers}
         origins |= {name: plan.packages.index for name in offers if name not in origins}
-        return solved._replace(packages={n: replace(p, origin=origins.get(n)) for n, p in solved.packages.items()})
+        return solved._replace(
+            packages={n: replace(p, origin=origins.get(n, p.origin)) for n, p in solved.packages.items()}
+        )
 
     @staticmethod
     def _is_vendors(package: Locked, solved: Solved, bound: Container[str]) -> bool:
@@ -138,13 +142,14 @@ class Solver:
     def _solve(self, plan: Plan, question: Question, stand_ins: StandIns) -> Solved:
         """A source package that cannot tell its needs yet gets a stand-in, or is left for the install."""
         workload = plan.workload or NOTHING_NAMED
-        sources = {
-            p.distribution: self.newest(plan, str(replace(p.root(()), extras=()))) for p in workload.picks if p.compiles
-        }
+        bound = self._bound(workload)
+        compiled = (pick for pick in workload.picks if pick.compiles and pick.distribution not in bound)
+        sources = {p.distribution: self.newest(plan, str(replace(p.root(()), extras=()))) for p in compiled}
         for source in sources.values():
             stand_ins.add(source.name, source.version)
         question = replace(
             question,
+            roots=[*question.roots, *map(_exact_root, bound.values())],
             constraints=[
                 *question.constraints,
                 *(f"{s.name}=={s.version}" for s in sources.values()),
@@ -167,10 +172,17 @@ class Solver:
                 n: sources[n] if n in sources and sources[n].version == p.version else p
                 for n, p in answer.packages.items()
             }
+            packages |= {name: package for name, package in bound.items() if package.origin}
             return Solved(packages, tuple(unread), needs_framework, answer.dropped_extras)
         raise GpuenvError(
             f"over {_MOST_UNBUILT} source packages cannot tell their needs", "Add them in smaller groups."
         )
+
+    def _bound(self, workload: Workload) -> dict[str, Locked]:
+        roots = tuple(wish for wish in workload.roots if wish.index)
+        if roots not in self._bindings:
+            self._bindings[roots] = bind(roots, self._situation, self.resolver)
+        return self._bindings[roots]
 
     @staticmethod
     def _set_aside(
@@ -206,6 +218,13 @@ class Solver:
 
     def _users_constraints(self) -> list[str]:
         return users_constraints(self._prefix, self._situation.recipes, self._environ)
+
+
+def _exact_root(package: Locked) -> str:
+    """By its file, so that no other index can serve the name."""
+    if not package.origin:
+        return f"{package.name}=={package.version}"
+    return f"{package.name} @ {with_login_of(package.origin, package.url)}"
 
 
 def _companion_spans(builds: Iterable[Build]) -> dict[tuple[str, str], tuple[str, str]]:

@@ -1,11 +1,13 @@
 """Carry out a plan: apply it, audit what it brought, and verify the result."""
 
+import shlex
 from dataclasses import dataclass, replace
 
 from gpuenv.apply.executor import Applied, apply_plan, install_conda_first
 from gpuenv.doctor.audit import audit
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.environment.facts import read_environment
+from gpuenv.environment.project_files import project_around
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.situation import Situation
@@ -50,7 +52,13 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
             raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(plan, applied)}")
         if edit := plan.project_edit:
             changes.edit_outside(edit.path, edit.before, edit.after)
-    return Change(plan, changes.changed, applied, (*applied.warnings, *verdict.errors, *verdict.doubts), after)
+    warnings = [*applied.warnings, *verdict.errors, *verdict.doubts]
+    if applied.incoming and not plan.project_edit and (project := project_around(plan.prefix.path)):
+        warnings.append(
+            f"the next sync of {project} undoes this, unless the project names it. Add any packages to its "
+            f"pyproject.toml, and run `gpuenv install --project {shlex.quote(str(project))}`"
+        )
+    return Change(plan, changes.changed, applied, tuple(warnings), after)
 
 
 def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progress) -> list[StageResult]:

@@ -71,6 +71,7 @@ def _unneeded(inspection: Inspection) -> list[Distribution]:
         name
         for name in installed
         if matches(name, recipes.names("runtime-wheels")) and not environment.conda_owns(name)
+        if not matches(name, recipes.names("c-consumers"))  # The user's own code may import those.
     }
     roots = [Requirement(text) for text in stack_roots(environment, recipes)]
     roots += (
