@@ -268,3 +268,35 @@ def test_a_driver_that_is_mounted_off_the_loaders_path(machine, env):
 def test_wrong_results_are_not_blamed_on_a_driver_that_only_looks_old():
     with pytest.raises(GpuenvError, match=r"results differ\. Check the driver"):
         _verdict([{"index": 0, "name": "H100", "arch": "sm_90", "result": "results differ"}], "the driver is too old")
+
+
+def test_faults_that_only_the_recipes_know(case):
+    case.torch(CU13).install("xformers", "0.0.36").install("mslk", "0.0.0").install("cudf-cu13", "0.0.0a0")
+    found = case.install("deepspeed", "0.20.3").findings()
+    assert "mslk>0.0.0" in str(found["package-dependency"]) and "cudf" in found["placeholder-package"]["summary"]
+    assert found["compiler-missing"]["fixable"]
+
+
+def test_a_release_that_is_excluded_and_a_sibling_of_another_release(case):
+    case.install("tensorflow", "2.21.0").install("cudf-cu12", "26.6.0")
+    found = case.install("cuml-cu12", "25.10.0", requires=["cudf-cu12==25.10.*"]).findings()
+    assert "tensorflow" in found["known-bad"]["summary"] and "cuml" in found["package-dependency"]["summary"]
+
+
+def test_a_part_of_another_release_is_removed(case, pypi):
+    case.torch(CU13).install("flashinfer-python", "0.7.8").install("flashinfer-cubin", "0.6.13")
+    case.cures("package-dependency", "0.6.13")
+
+
+def test_a_numpy_on_the_path_counts_only_where_it_breaks_something(case, tmp_path):
+    (info := tmp_path / "other/numpy-2.1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: numpy\nVersion: 2.1.0\n")
+    case.torch(CU13).install("numpy", "1.26.4").is_silent(PYTHONPATH=str(info.parent))
+    assert "import-shadowed" in case.torch("2.2.2+cu121").findings(PYTHONPATH=str(info.parent))
+
+
+def test_a_system_library_that_a_package_links(case):
+    core = case.library("libtorchcodec_core.so", "", case.library("libavcodec.so.999"))
+    case.torch(CU13).install("torchcodec", "0.12.0", {"torchcodec/libtorchcodec_core.so": core})
+    assert "FFmpeg" in case.findings()["library-missing"]["summary"]
+    case.install("server", "1", requires=["torchcodec"]).is_silent()

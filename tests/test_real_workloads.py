@@ -28,6 +28,11 @@ def nvidia(machine, sm, driver):
         (80, "535.183", "torch torchaudio torchcodec torchao", "torchaudio==2.10.0 torchcodec<0.11 torchao<0.17", ""),
         (89, "595.45", "tensorflow[and-cuda] torch", "torch==2.10.0 tensorflow>=2.20", "nvidia-cudnn-cu13"),
         (89, "595.45", "jax[cuda] torch", "torch==2.10.0 jax-cuda12-plugin", "nvidia-nccl-cu13"),
+        (89, "595.45", "whisperx", "whisperx>=3.8", ""),
+        (89, "595.45", "torch==2.5.1 transformers", "transformers<5.20", ""),
+        (90, "535.183", "faster-whisper", "ctranslate2<4.5 nvidia-cudnn-cu12<9", "torch"),
+        (89, "595.45", "tensorflow-gpu", "tensorflow>=2.20", "tensorflow-gpu"),
+        (120, "580.95", "torch==2.6.0 xformers==0.0.29.post3 --nearest", "torch>=2.7 xformers>=0.0.30", ""),
         (70, "580.95", "jax", "nvidia-cudnn-cu12<9.11", "torch"),
         (89, "595.45", "faster-whisper onnxruntime-gpu", "nvidia-cublas-cu12 onnxruntime-gpu>=1.28", "onnxruntime"),
         (

@@ -89,9 +89,17 @@ class Package(Entry):
     nearest_from: str = ""
     runtime_variables: tuple[str, ...] = ()
     messages: tuple[str, ...] = ()
+    needs_compiler: bool = False
+    system_libraries: dict[str, str] = field(default_factory=dict)
+    cpu_variables: dict[str, str] = field(default_factory=dict)
     substitute: str = ""
+    substitute_on: dict[str, str] = field(default_factory=dict)
     loads: str = ""
     computes: str = ""
+
+    def substitute_for(self, backend: str) -> str:
+        """What to use where no variant fits."""
+        return self.substitute_on.get(backend, self.substitute)
 
     def predates(self, version: str) -> bool:
         """Whether the entry was written before this release. A patch is built as its release was."""

@@ -19,15 +19,16 @@ _NO_EXECUTABLE_STACK_FROM = "2.41"
 
 
 def clashes(inspection: Inspection) -> Iterator[Problem]:
-    """The pairs that the recipes list."""
-    environment = inspection.environment
+    """The pairs that the recipes list, the strictest limit first."""
+    environment, reported = inspection.environment, set()
     for clash in inspection.recipes.clash.values():
         name = name_of(clash.keep)
         neighbour = environment.conda_packages.get(name) if clash.symbol else inspection.distributions.get(name)
-        if not neighbour or allows(Requirement(clash.keep), neighbour.version):
+        if not neighbour or (name, clash.package) in reported or allows(Requirement(clash.keep), neighbour.version):
             continue
         for dist in (dist for own, dist in inspection.distributions.items() if matches(own, [clash.package])):
             if within(dist.version, clash.versions) and (not clash.symbol or _uses(dist, clash.symbol)):
+                reported.add((name, clash.package))
                 by_conda = bool(clash.symbol) or environment.conda_owns(name)
                 repair = Repair(conda=(clash.keep,)) if by_conda else Repair(pypi=(clash.keep,))
                 summary, remedy = (

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpuenv.doctor.packages import reinstalling
-from gpuenv.environment.distributions import Distribution, all_records, matches, read_distributions
+from gpuenv.environment.distributions import Distribution, all_records, matches, name_of, read_distributions
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import DROP_REMEDY
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.problem import BY_FIX, Problem, Repair
+from gpuenv.plan.guard import is_met_or_absent
+from gpuenv.rules.ranges import within
 
 
 def _is_watched(name: str, inspection: Inspection) -> bool:
@@ -28,6 +30,7 @@ def other_copies(inspection: Inspection) -> Iterator[Problem]:
     for folder in earlier:
         theirs = read_distributions(folder)
         rivals = [dist for dist in watched if _has_rival(dist, folder, theirs)]
+        rivals += (environment.distributions[name] for name in _breaking(theirs, inspection))
         if not rivals:
             continue
         evidence = tuple(
@@ -40,6 +43,17 @@ def other_copies(inspection: Inspection) -> Iterator[Problem]:
         yield Problem(
             "import-shadowed", "error", summary, evidence, remedy, repair, tuple(d.name for d in rivals), (str(folder),)
         )
+
+
+def _breaking(theirs: Mapping[str, Distribution], inspection: Inspection) -> set[str]:
+    """The neighbours, such as NumPy, whose other copy is one that breaks a GPU package here."""
+    own = inspection.environment.distributions
+    return {
+        name_of(clash.keep)
+        for clash in inspection.recipes.clash.values()
+        if name_of(clash.keep) in own and not clash.symbol and not is_met_or_absent(clash.keep, theirs)
+        if any(matches(name, [clash.package]) and within(dist.version, clash.versions) for name, dist in own.items())
+    }
 
 
 def _has_rival(dist: Distribution, folder: Path, theirs: Mapping[str, Distribution]) -> bool:

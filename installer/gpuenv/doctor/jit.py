@@ -68,6 +68,19 @@ def c_compiler(inspection: Inspection) -> Iterator[Problem]:
         yield Problem("host-compiler-unfit", "error", summary, evidence, COMPILER_REMEDY, PROVIDE_COMPILER)
 
 
+def gpu_compiler(inspection: Inspection) -> Iterator[Problem]:
+    """A package that ships no GPU code, and compiles all of it at first use."""
+    if not _compiling(inspection) or any(kit.compiler for kit in inspection.own_toolkits()):
+        return
+    for found in inspection.gpu_packages:
+        if found.package.needs_compiler and found.variant and not inspection.toolkit_home:
+            summary = f"{found} compiles its kernels at first use, and there is no GPU compiler"
+            evidence = ("no variable names a toolkit, and none is on PATH or in the usual places",)
+            yield Problem(
+                "compiler-missing", "error", summary, evidence, COMPILER_REMEDY, PROVIDE_COMPILER, (found.name,)
+            )
+
+
 def stale_locks(inspection: Inspection) -> Iterator[Problem]:
     """A build that was killed leaves its lock, and the next one waits for it for ever."""
     if not inspection.installed:
@@ -82,4 +95,4 @@ def stale_locks(inspection: Inspection) -> Iterator[Problem]:
             yield Problem("jit-lock-stale", "warning", summary, evidence, remedy, clues=(str(lock.parent),))
 
 
-CHECKS = (python_headers, c_compiler, stale_locks)
+CHECKS = (python_headers, c_compiler, gpu_compiler, stale_locks)

@@ -88,6 +88,24 @@ def _missing(inspection: Inspection, found: Present, missing: list[str]) -> Prob
     return Problem("library-missing", severity, summary, evidence, remedy, repair, (found.dist.name,), tuple(missing))
 
 
+def system_libraries(inspection: Inspection) -> Iterator[Problem]:
+    """Libraries that no wheel holds. Where the package came only as a dependency, it may never be imported."""
+    for found in inspection.gpu_packages:
+        extension = inspection.extensions.get(found.dist.name)
+        linked = {name for library in (extension.libraries if extension else ()) for name in library.needed}
+        for pattern, title in found.package.system_libraries.items():
+            names = sorted(name for name in linked if matches(name, [pattern]))
+            if not names or any(is_found(name, inspection, searches=False) for name in names):
+                continue
+            is_needed = any(f"Requires-Dist: {found.name}" in d.header for d in inspection.distributions.values())
+            remedy = f"Install {title} with your distribution's or conda's packages."
+            evidence = (f"the loader finds none of {some_of(names)}",)
+            severity: Severity = "info" if is_needed else "warning"
+            yield Problem(
+                "library-missing", severity, f"{found} needs {title}", evidence, remedy, None, (found.name,), (*names,)
+            )
+
+
 def other_packages(inspection: Inspection) -> Iterator[Problem]:
     """By what importing them would load."""
     for name, extension in inspection.extensions.items() if inspection.gpus else ():
@@ -134,4 +152,4 @@ def named_by_log(log: str, inspection: Inspection) -> Iterator[Problem]:
         )
 
 
-CHECKS = (known_packages, other_packages)
+CHECKS = (known_packages, system_libraries, other_packages)

@@ -10,7 +10,7 @@ from gpuenv.backends import backend_named
 from gpuenv.backends.coverage import drivers_that_count
 from gpuenv.catalog.package_entries import ANY_BACKEND, Variant
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.environment.distributions import Distribution, allows, matches, name_of, normalise
+from gpuenv.environment.distributions import Distribution, allows, matches, name_of, normalise, source_folder
 from gpuenv.facts.extensions import Extension, is_built_here, libraries_of, loaded_at_import
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.packages import Present
@@ -125,15 +125,50 @@ def parts(inspection: Inspection) -> Iterator[Problem]:
             if matches(name, (*found.package.parts, *found.signs))
         ]
         evidence = [text for dist in (found.dist, *own) for text in _unmet(inspection, found, dist)]
-        evidence += (
-            f"{dist.name} is {dist.version}"
+        strays = [
+            dist
             for dist in own
             if numbers(dist.version)[:3] != numbers(found.dist.version)[:3]
             and not _is_required_by(found.dist, dist, own)
-        )
+        ]
+        evidence += (f"{dist.name} is {dist.version}" for dist in strays)
+        evidence += _against_the_recipes(inspection, found)
         if evidence and found.variant:
             summary = f"{found} does not go with the parts and libraries beside it"
-            yield _problem("package-dependency", found, summary, dict.fromkeys(evidence), _refit(found))
+            repair = _refit(found) | Repair(replace=tuple(dist.name for dist in strays))
+            yield _problem("package-dependency", found, summary, dict.fromkeys(evidence), repair)
+
+
+def _against_the_recipes(inspection: Inspection, found: Present) -> Iterator[str]:
+    """What its own metadata does not say: a part that is an empty release, or a sibling of another release."""
+    needs = found.variant.requires if found.variant else ()
+    for text in (text for text in needs if found.variant and name_of(text) in found.variant.from_index):
+        there = inspection.distributions.get(name_of(text))
+        if not there or not allows(Requirement(text), there.version):
+            yield f"it needs {text}, and {there.version if there else 'none'} is installed"
+
+
+def unusable_releases(inspection: Inspection) -> Iterator[Problem]:
+    """An empty release that holds the name, and one that the recipes exclude."""
+    for found in _on_gpus(inspection):
+        excluded = (
+            text for text in (found.variant.constraints if found.variant else ()) if name_of(text) == found.name
+        )
+        if numbers(found.dist.version)[:3] == (0, 0, 0) and found.package.floor and not source_folder(found.dist):
+            summary, repair = f"{found} is an empty placeholder", _refit(found, f">={found.package.floor}")
+            yield _problem("placeholder-package", found, summary, versions_of([found.dist]), repair)
+        elif text := next((text for text in excluded if not is_met_or_absent(text, inspection.distributions)), None):
+            summary = f"{found} is known not to work on a GPU"
+            yield _problem("known-bad", found, summary, [f"the recipes ask for {text}"], Repair(packages=(text,)))
+
+
+def sent_to_the_cpu(inspection: Inspection) -> Iterator[Problem]:
+    """A package's own variable that keeps it off the GPU."""
+    for found in _on_gpus(inspection):
+        for name, value in found.package.cpu_variables.items():
+            if found.variant and inspection.variables.get(name, "").strip().lower() == value:
+                summary, remedy = f"{name} keeps {found.name} on the CPU", "Unset it, unless that is meant."
+                yield Problem("mask-hides-gpus", "warning", summary, (inspection.setting(name),), remedy)
 
 
 def _is_required_by(main: Distribution, part: Distribution, others: list[Distribution]) -> bool:
@@ -152,7 +187,8 @@ def _unmet(inspection: Inspection, found: Present, dist: Distribution) -> Iterat
         there = inspection.distributions.get(normalise(need.name))
         if not there or allows(need, there.version):
             continue
-        is_part = matches(there.name, (*found.package.parts, *found.signs))
+        is_sibling = recipes.packages_by_name.get(there.name, ("", None))[1] is found.package
+        is_part = is_sibling or matches(there.name, (*found.package.parts, *found.signs))
         if is_part or (matches(there.name, recipes.names("guarded")) and _is_too_old(there, need, recipes)):
             yield f"{dist.name} {dist.version} needs {need.name}{need.specifier}, and {there.version} is installed"
 
@@ -253,4 +289,13 @@ def _loads_runtime_at_import(extension: Extension) -> bool:
     return any(set(library.needed) & extension.runtimes.keys() for library in loaded_at_import(extension))
 
 
-CHECKS = (cpu_builds, variants, parts, libraries_without_code, libraries_per_runtime, unknown_packages)
+CHECKS = (
+    cpu_builds,
+    variants,
+    unusable_releases,
+    sent_to_the_cpu,
+    parts,
+    libraries_without_code,
+    libraries_per_runtime,
+    unknown_packages,
+)

@@ -39,9 +39,15 @@ def parse_wish(text: str, editable: bool = False, base: Path = Path()) -> Wish:
         str(requirement.specifier).lower(),
         str(requirement.marker or ""),
     )
-    if not requirement.url:
+    if not requirement.url or _is_condas_build_folder(requirement.url):
         return wish
     return replace(parse_wish(requirement.url, editable, base), name=wish.name, extras=wish.extras, marker=wish.marker)
+
+
+def _is_condas_build_folder(url: str) -> bool:
+    """`pip freeze` in a conda environment names the folder that each package was once built in."""
+    found = re.fullmatch(r"file://(/.*_\d{10,}/work)(/.*)?", url)
+    return bool(found and not os.path.exists(found[1]))
 
 
 def _looks_like_a_path(text: str) -> bool:

@@ -21,7 +21,7 @@ IDS = tuple(
     packages-overlap torch-dependency companion-mismatch extension-wrong-gpu bundle-wrong-gpu wsl-bridge
     stub-library library-shadowed libstdcxx-too-old hsa-override-stale mask-hides-gpus igpu-first
     stray-toolkit toolkit-variable-wrong devel-unexpanded nvcc-parts-differ toolkit-partial
-    compiler-lacks-target nvcc-mismatch nvcc-too-new-for-driver rocm-toolkit-mismatch ptxas-unfit
+    compiler-missing compiler-lacks-target nvcc-mismatch nvcc-too-new-for-driver rocm-toolkit-mismatch ptxas-unfit
     host-compiler-unfit python-headers-missing jit-lock-stale conda-sees-no-gpu
     arch-list-wrong activation-damaged activation-needed check-failed
     """.split()  # noqa: SIM905

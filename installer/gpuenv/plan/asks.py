@@ -23,6 +23,8 @@ class Learnt:
     """Hosts."""
     builds: tuple[Build, ...] = ()
     """The framework's releases that are newer than the recipes."""
+    floors: tuple[str, ...] = ()
+    """The newest releases of wanted packages that the best stack held back."""
 
 
 @dataclass(frozen=True)

@@ -138,9 +138,12 @@ def with_nearest(setting: Setting, reading: Reading) -> Setting:
     build, wanted = nearest_build(reading, fitting), situation.intent.wanted
     wishes = [Wish(build.package, specifier=f"=={build.release}")]
     wishes += (Wish(wish.name) for wish in reading.family if wish.name != build.package)
-    wishes += (w for w in wanted.wishes if w.name not in FRAMEWORK.family and w not in reading.runtime_pins)
+    tied = {ask.wish.name for ask in reading.asks if ask.package.extends_framework}
+    rest = (w for w in wanted.wishes if w.name not in FRAMEWORK.family and w not in reading.runtime_pins)
+    wishes += (replace(w, specifier=w.releases.replace("==", ">="), hashes=()) if w.name in tied else w for w in rest)
     limits = tuple(wish for wish in wanted.constraints if wish.name not in FRAMEWORK.family)
     said = f"{', '.join(map(str, (*reading.family, *reading.family_limits)))} cannot run here; {build} is the nearest"
+    said += f", and the pins of {', '.join(sorted(tied))} give way with it" if tied else ""
     return setting._replace(
         situation=situation.intending(wanted=replace(wanted, wishes=tuple(wishes), constraints=limits)),
         notes=setting.notes._replace(warnings=(*setting.notes.warnings, said)),

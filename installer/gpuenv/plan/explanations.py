@@ -56,7 +56,8 @@ def no_variant(ask: Ask, setting: Setting) -> Conflict:
     backend = setting.targets.backend.name
     own = [variant for variant in ask.package.variants if variant.backend in (backend, ANY_BACKEND)]
     if not own:
-        substitute = f"Use {ask.package.substitute}." if ask.package.substitute else "Leave it out."
+        other = ask.package.substitute_for(backend)
+        substitute = f"Use {other}." if other else "Leave it out, or give it an environment of its own with --cpu."
         return Conflict(
             f"{ask.name} has no build for {RUNTIME_TITLES[backend]}", f"Nothing was downloaded. {substitute}"
         )
@@ -87,7 +88,8 @@ def _fits_nowhere(picker: Picker, ask: Ask, stacks: list[Stack]) -> Conflict:
     cures = [cure for cure in dict.fromkeys(reasons.values()) if cure]
     if len(picker.candidates(ask)) < len(picker.candidates(replace(ask, wish=Wish(ask.name)))):
         cures.append(f"asking for plain {ask.name}, which becomes the variant that fits")
-    cures += [f"using {ask.package.substitute}"] if ask.package.substitute and not cures else []
+    if not cures and (other := ask.package.substitute_for(picker.setting.targets.backend.name)):
+        cures.append(f"using {other}")
     summary = f"no build of {ask.wish} fits {picker.setting.needs.in_words()}:"
     return Conflict(
         "\n".join([summary, *reasons]), f"What would help: {'; or '.join(cures) or 'another release or GPU'}."

@@ -6,8 +6,9 @@ from typing import NoReturn
 
 from packaging.markers import Marker
 
+from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.distributions import matches
-from gpuenv.errors import Conflict
+from gpuenv.errors import Conflict, Refusal
 from gpuenv.facts.packages import gpu_packages
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.needs import Needs
@@ -36,6 +37,7 @@ def read_wishes(setting: Setting, learnt: Learnt) -> Reading:
     wishes = _applying(situation.intent.wanted.wishes, setting.needs)
     if situation.request.adding:  # What was asked for earlier counts as far as it is installed.
         wishes = [wish for wish in wishes if wish not in situation.request.remembered.wanted.wishes]
+    _refuse_condas_names(wishes, situation.recipes)
     constraints = _applying(situation.intent.wanted.constraints, setting.needs)
     family = [wish for wish in wishes if wish.name in FRAMEWORK.family]
     loose = family or setting.targets.backend.name != VENDORS[0].backend
@@ -53,6 +55,13 @@ def read_wishes(setting: Setting, learnt: Learnt) -> Reading:
         tuple(wish for wish in wishes if id(wish) not in taken and (wish.location or wish.name not in asked)),
         tuple(wish for wish in constraints if wish.name not in FRAMEWORK.family),
     )
+
+
+def _refuse_condas_names(wishes: Iterable[Wish], recipes: Recipes) -> None:
+    for wish in wishes:
+        entry = recipes.conda_name.get(wish.name)
+        if entry and entry.package == FRAMEWORK.name != wish.name and not wish.location:
+            raise Refusal(f"{wish.name} is conda's name, and on PyPI an empty placeholder", f"Ask for {entry.package}.")
 
 
 def _applying(wishes: Iterable[Wish], needs: Needs) -> list[Wish]:

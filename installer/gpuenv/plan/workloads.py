@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from gpuenv.environment.distributions import follow, location_of, name_of, normalise
+from gpuenv.environment.distributions import follow, location_of, matches, name_of, normalise
 from gpuenv.environment.facts import Environment
 from gpuenv.environment.wish_text import parse_wish
 from gpuenv.facts.situation import Situation
@@ -27,6 +27,7 @@ from gpuenv.plan.repairs import as_repair, plan_of_packages_alone
 from gpuenv.plan.variables import with_opened_libraries
 from gpuenv.privacy import without_login
 from gpuenv.rules.pins import bracketed, companion_range, pin_of
+from gpuenv.rules.ranges import could_meet, within
 from gpuenv.rules.variants import limits_for
 
 
@@ -46,7 +47,7 @@ def plan_option(option: Option, learnt: Learnt) -> Plan:
     opened = {pick.ask.package.module_of(pick.ask.name): pick.variant.opens for pick in picks}
     state = replace(plan.state, activation=with_opened_libraries(plan.state.activation, plan.prefix, opened))
     packages = replace(plan.packages, replace=tuple(dict.fromkeys((*plan.packages.replace, *_rebuilt(option)))))
-    return replace(plan, state=state, packages=packages, workload=_workload(option, companions, packages))
+    return replace(plan, state=state, packages=packages, workload=_workload(option, companions, packages, learnt))
 
 
 def _is_from_vendor(build: Build, situation: Situation) -> bool:
@@ -91,7 +92,7 @@ def _rebuilt(option: Option) -> Iterator[str]:
             yield pick.ask.present.dist.name
 
 
-def _workload(option: Option, companions: list[str], packages: Packages) -> Workload:
+def _workload(option: Option, companions: list[str], packages: Packages, learnt: Learnt) -> Workload:
     situation, reading, gpus = option.setting.situation, option.reading, option.setting.needs.archs
     installed, picks = situation.environment.distributions, [p for p in option.picks if _takes_part(p, situation)]
     roots = [pick.root(gpus) for pick in picks if pick.ask.named]
@@ -103,7 +104,7 @@ def _workload(option: Option, companions: list[str], packages: Packages) -> Work
     roots += (parse_wish(text) for pick in picks for text in pick.variant.headers if pick.compiles)
     excludes = [name for pick in option.picks for name in _stands_in_for(pick)]
     roots = [wish for wish in dict.fromkeys(roots) if wish.name not in excludes]
-    constraints = _constraints(option)
+    constraints = (*_constraints(option), *_against_clashes(option), *learnt.floors)
     asked = [*(f"{w.name}{bracketed(w.extras)}{w.specifier}" for w in roots if not w.location), *packages.requirements]
     unmet = follow(map(Requirement, asked), situation.environment.visible, option.setting.python.version)[1]
     changing = (
@@ -165,6 +166,22 @@ def _constraints(option: Option) -> tuple[str, ...]:
     if situation.request.adding:
         lines += (f"{p.distribution}=={p.ask.present.dist.version}" for p in option.picks if p.kept and p.ask.present)
     return tuple(dict.fromkeys((*lines, *map(str, option.reading.constraints))))
+
+
+def _against_clashes(option: Option) -> Iterator[str]:
+    """Limits on the neighbours that would break an old release, unless the user's own pin says otherwise."""
+    situation, build = option.setting.situation, option.stack.build
+    releases = {pick.distribution: pick.ask.wish.releases.removeprefix("==") for pick in option.picks}
+    releases |= {build.package: build.release} if build else {}
+    pins = {wish.name: wish.releases for wish in (*option.reading.others, *option.reading.constraints)}
+    for clash in situation.recipes.clash.values():
+        keep = Requirement(clash.keep)
+        applies = any(matches(name, [clash.package]) and within(v, clash.versions) for name, v in releases.items() if v)
+        is_free = could_meet(pins.get(keep.name, ""), str(keep.specifier))
+        if situation.request.adding:
+            is_free = is_free and is_met_or_absent(clash.keep, situation.environment.distributions)
+        if applies and is_free and not clash.symbol:
+            yield clash.keep
 
 
 def _frameworks_needs(environment: Environment) -> Iterator[str]:

@@ -19,6 +19,7 @@ from gpuenv.plan.model import Packages, Plan
 from gpuenv.plan.options import Option
 from gpuenv.plan.picking import Picker
 from gpuenv.resolve.compiling import Unsolved
+from gpuenv.resolve.freshness import feature_release
 from gpuenv.resolve.listings import Offer
 from gpuenv.resolve.solving import Solved, Solver
 from gpuenv.rules.pins import bracketed
@@ -137,15 +138,10 @@ def _held_back(plan: Plan, option: Option, lock: Lock, solver: Solver, offers: M
                 incoming[wish.name].version,
                 solver.newest(plan, f"{wish.name}{wish.releases}", python).version,
             )
-            if _feature_release(newest) > _feature_release(version):
+            if feature_release(newest) > feature_release(version):
                 yield (
                     f"{wish.name} {version}, not {newest}: {_obstacle(plan, option, solver, offers, wish.name, newest)}"
                 )
-
-
-def _feature_release(version: str) -> tuple[int, ...]:
-    parts = numbers(version)
-    return parts[:3] if parts[:2] == (0, 0) else parts[:2]
 
 
 def _obstacle(plan: Plan, option: Option, solver: Solver, offers: Mapping[str, Offer], name: str, newest: str) -> str:
@@ -157,7 +153,7 @@ def _obstacle(plan: Plan, option: Option, solver: Solver, offers: Mapping[str, O
     try:
         solver.exactly(plan, offers, [f"{name}=={newest}"])
     except Unsolved as failure:
-        return _briefly(failure.message)
+        return _briefly(failure.message.replace(f" and you require {name}=={newest}", ""))
     return "that would move other packages"
 
 

@@ -11,12 +11,13 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
 from gpuenv.model.wishes import Wish
 from gpuenv.plan.asks import Learnt
-from gpuenv.plan.model import Plan
+from gpuenv.plan.model import Plan, Workload
 from gpuenv.plan.options import Option, rank_options
 from gpuenv.plan.planner import Setting
 from gpuenv.plan.workloads import plan_option
 from gpuenv.resolve.compiling import Unsolved
 from gpuenv.resolve.conclusion import conclude, lock_of, no_solution, with_carrying_index
+from gpuenv.resolve.freshness import floors_for, sets_a_package_back
 from gpuenv.resolve.listings import Listings, Offer
 from gpuenv.resolve.solving import Solved, Solver
 from gpuenv.versions import major_minor, numbers
@@ -41,6 +42,27 @@ class Search:
             group = [option for option in options if option.group == options[0].group]
             if plan := self._try_group(group, exactly):
                 return plan
+
+    def with_newest_packages(self, plan: Plan) -> Plan:
+        """A wanted package's newest release counts for more than the framework's, unless another would lose by it."""
+        situation = self._setting.situation
+        if not plan.lock or not plan.workload or FRAMEWORK.name not in {p.name for p in plan.lock.incoming}:
+            return plan
+        if situation.request.repair or situation.intent.release or self._is_pinned(plan.workload):
+            return plan
+        try:
+            floors = floors_for(plan, self._solvers[plan.prefix.python or ""], situation.recipes)
+            if not floors:
+                return plan
+            self.learnt, self._failures, self._probed = replace(self.learnt, floors=floors), {}, {}
+            other = self.run()
+        except GpuenvError:
+            return plan
+        return plan if sets_a_package_back(plan, other) else other
+
+    @staticmethod
+    def _is_pinned(workload: Workload) -> bool:
+        return any(wish.name == FRAMEWORK.name and wish.specifier.startswith("==") for wish in workload.roots)
 
     def _try_group(self, group: list[Option], exactly: bool) -> Plan | None:
         """Returns None once it has learnt something, or ruled an option out."""
@@ -159,7 +181,9 @@ def _key(option: Option) -> tuple[object, ...]:
 def resolve(setting: Setting, exactly: bool = True) -> Plan:
     """The plan for the first option that resolves, with its lock."""
     with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
-        return Search(setting, Path(folder)).run(exactly)
+        search = Search(setting, Path(folder))
+        plan = search.run(exactly)
+        return search.with_newest_packages(plan) if exactly else plan
 
 
 def resolve_stack(setting: Setting, plan: Plan) -> Plan:

@@ -129,6 +129,10 @@ class Solver:
             self._newest[requirement, python] = next(iter(answer.packages.values()))
         return self._newest[requirement, python]
 
+    def newest_of_each(self, plan: Plan, requirements: Sequence[str]) -> dict[str, Locked]:
+        """For this Python, whatever else they need."""
+        return self.resolver.ask(self._uv(plan), Question(requirements, options=["--no-deps"])).packages
+
     def _uv(self, plan: Plan) -> Uv:
         return Uv(self._prefix, self._environ, Progress(), sources=(plan.workload or NOTHING_NAMED).sources)
 

@@ -63,7 +63,9 @@ def user_space(inspection: Inspection) -> Iterator[Problem]:
     )
     if evidence:
         command = inspection.root_commands and inspection.root_commands.intel_driver
-        remedy = f"Run `{command}`." if command else "Install Intel's compute runtime: Level Zero and OpenCL."
+        remedy = "Install Level Zero and OpenCL from the releases of Intel's compute-runtime."
+        if command:
+            remedy = f"Run `{command}`. If that finds none that is new enough: {remedy}"
         yield Problem(
             "intel-userland",
             _severity(inspection),
