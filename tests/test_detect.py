@@ -120,7 +120,7 @@ def test_other_platforms_are_refused(recipes):
     system = SimulatedSystem()
     system.platform = lambda: ("Darwin", "arm64")
     with pytest.raises(Refusal, match="Darwin"):
-        detect_host(system, recipes)
+        detect_host(system, lambda: recipes)
 
 
 def test_toolkit_layouts(machine, tmp_path):

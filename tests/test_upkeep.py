@@ -1,6 +1,7 @@
 """status, clean, detach, report and self update, and what a terminal shows."""
 
 import contextlib
+import fcntl
 import json
 import os
 import pty
@@ -57,6 +58,19 @@ def test_status_and_clean(machine, env, scripts, pypi):
     machine.gpuenv("clean", "--env", env, "--yes")
     assert "nvidia-cublas-cu12" not in versions(env) and "triton" in versions(env)
     assert "History      none" in machine.gpuenv("status", "--env", env).stdout
+
+
+def test_clean_spares_the_cache_of_a_build_that_is_running(machine, env, scripts, tmp_path):
+    machine.environ["UV_CACHE_DIR"] = str(tmp_path / "cache")
+    busy, idle = (tmp_path / "cache/gpuenv-add" / name for name in ("busy", "idle"))
+    for folder in (busy, idle):
+        folder.mkdir(parents=True)
+        (folder / ".lock").touch()
+        (folder / "object.o").write_text("code")
+    with (busy / ".lock").open() as held:
+        fcntl.flock(held, fcntl.LOCK_SH)
+        machine.gpuenv("clean", "--env", env, "--yes")
+    assert (busy / "object.o").exists() and not idle.exists()
 
 
 def test_a_report_is_private_and_replays(machine, env, scripts):

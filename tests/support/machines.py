@@ -136,7 +136,7 @@ class Machine:
         return self
 
     def detect(self, prefix=None):
-        return detect_host(SimulatedSystem(self.environ, str(self.root)), load_recipes(), prefix)
+        return detect_host(SimulatedSystem(self.environ, str(self.root)), load_recipes, prefix)
 
     def command(self, *arguments):
         return [sys.executable, HERE.with_name("launcher.py"), self.root, *map(str, arguments)]

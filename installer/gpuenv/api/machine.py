@@ -18,7 +18,7 @@ def recipes() -> Recipes:
 
 def detect() -> Host:
     """This machine's GPUs, drivers and toolkits, as `gpuenv detect` shows them. Every call looks again."""
-    return detect_host(System(), recipes(), Path(sys.prefix))
+    return detect_host(System(), recipes, Path(sys.prefix))
 
 
 def bundle_family(gfx: str) -> str | None:

@@ -12,7 +12,8 @@ from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.conda_records import read_conda_packages
 from gpuenv.environment.facts import Environment
-from gpuenv.environment.state import STATE_FILE, read_state
+from gpuenv.environment.state import read_state
+from gpuenv.environment.state_file import STATE_FILE
 from gpuenv.journal.transaction import Transaction
 from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, OTHER_PIP
 from gpuenv.model.prefix import OWN_FOLDER, Prefix

@@ -4,8 +4,6 @@ import json
 import os
 from pathlib import Path
 
-import platformdirs
-
 from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.catalog.sections import RecipeFile
 from gpuenv.textfiles import read_toml
@@ -34,6 +32,8 @@ def load_gpu_tables() -> GpuTables:
 
 
 def _own_files(folder: Path | None) -> list[Path]:
+    import platformdirs
+
     folder = folder or platformdirs.user_config_path("gpuenv") / "recipes"
     return sorted(folder.glob("*.toml")) if os.path.isdir(folder) else []
 

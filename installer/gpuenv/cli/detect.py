@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    host = detect_host(System(), load_gpu_tables(), chosen(options))
+    host = detect_host(System(), load_gpu_tables, chosen(options))
     if options.json:
         print_json(profile_of(host, os.environ))
     else:

@@ -4,7 +4,7 @@ import os
 from gpuenv.activation.shells import plain_script
 from gpuenv.cli.common import add_env, path_to_read, print_json
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.state import activation_to_use
+from gpuenv.environment.state_file import activation_to_use
 from gpuenv.host.amd import node_order
 from gpuenv.host.system import System
 

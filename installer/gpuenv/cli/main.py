@@ -9,12 +9,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from gpuenv import processes
 from gpuenv.cli.choosing import aimed, flags_naming_it
 from gpuenv.cli.parser import build_parser
 from gpuenv.cli.terminal import show
 from gpuenv.errors import GpuenvError
-from gpuenv.host.system import System, refuse_other_systems
+from gpuenv.host.supported import refuse_other_systems, this_platform
 from gpuenv.journal import report
 from gpuenv.privacy import without_credentials
 from gpuenv.records import SCHEMA
@@ -46,13 +45,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = argparse.Namespace()
     try:
         if not {"-h", "--help", "--version"} & set(arguments[:1]):
-            refuse_other_systems(System())
+            refuse_other_systems(*this_platform())
         parser = build_parser(arguments[:1])
         if not arguments:
             parser.print_help(sys.stderr)
         options = parser.parse_args(arguments)
         if options.verbose:
-            processes.OBSERVERS.append(_echo)
+            from gpuenv.processes import OBSERVERS
+
+            OBSERVERS.append(_echo)
         status = int(options.run(options))
         sys.stdout.flush()
         _print_remarks()

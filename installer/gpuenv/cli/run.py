@@ -5,10 +5,8 @@ import sys
 
 from gpuenv.cli.common import add_env, path_to_read
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.state import activation_to_use
+from gpuenv.environment.state_file import activation_to_use
 from gpuenv.errors import Refusal
-from gpuenv.host.amd import node_order
-from gpuenv.host.system import System
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +19,7 @@ def run(options: argparse.Namespace) -> int:
     if not command or not command[0]:
         raise Refusal("no command to run", "Give one after --, as in `gpuenv run -- python train.py`.")
     activation = activation_to_use(read_prefix(path_to_read(options)))
-    variables = activation.applied_to(os.environ, node_order(System()))
+    variables = activation.applied_to(os.environ, _node_order() if activation.mask else ())
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would pass that on.
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -32,3 +30,11 @@ def run(options: argparse.Namespace) -> int:
             file=sys.stderr,
         )
         return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _node_order() -> tuple[str, ...]:
+    """Only a device mask depends on the machine, so the other environments are spared these imports."""
+    from gpuenv.host.amd import node_order
+    from gpuenv.host.system import System
+
+    return node_order(System())

@@ -1,77 +1,21 @@
-"""What gpuenv recorded about an environment: ENV/etc/gpuenv/state.json."""
+"""What gpuenv recorded about an environment."""
 
 import json
-import os
 import re
-import shlex
-from dataclasses import replace
 from pathlib import Path
 
-from gpuenv.errors import GpuenvError, Refusal
-from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, Activation
+from gpuenv.environment.state_file import read_record, require_record
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
-from gpuenv.records import SCHEMA, as_data, decode
-
-STATE_FILE = "state.json"
+from gpuenv.records import as_data, decode
 
 
 def read_state(prefix: Prefix) -> State | None:
-    path = prefix.own / STATE_FILE
-    try:
-        data = json.loads(path.read_bytes())
-        if isinstance(data, dict) and data.get("schema") != SCHEMA:
-            if not isinstance(data.get("schema"), int):
-                raise ValueError("it has no schema number")
-            raise GpuenvError(
-                f"{path} has schema {data['schema']}, and this gpuenv reads schema {SCHEMA}",
-                "Upgrade gpuenv. The file was left as it is.",
-            )
-        return decode(State, data)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (ValueError, RecursionError) as error:
-        raise GpuenvError(
-            f"{path} is damaged: {error}",
-            "It was left as it is. Move it away and run `gpuenv install` to record the environment anew.",
-        ) from None
+    return read_record(prefix, State)
 
 
 def require_state(prefix: Prefix) -> State:
-    """The state of an environment that gpuenv has set up, and that still is where it was then."""
-    if prefix.kind is None:
-        raise Refusal(
-            f"{prefix.path} is not an environment", "Create it with `gpuenv install`, or name one with --env."
-        )
-    state = read_state(prefix)
-    if state is None:
-        raise Refusal(f"gpuenv has not set up {prefix.path}", "Run `gpuenv install` there first.")
-    refuse_if_moved(prefix, state)
-    return state
-
-
-def moved_from(prefix: Prefix, state: State | None) -> str | None:
-    """Where the environment was set up, if that is not here."""
-    origin = state.activation.prefix if state else _made_at(prefix)
-    # Another machine may mount the same folder under another name.
-    return origin if origin and not (os.path.exists(origin) and prefix.path.samefile(origin)) else None
-
-
-def _made_at(prefix: Prefix) -> str | None:
-    """By the activate script of a venv that gpuenv has not set up."""
-    script = prefix.path / "bin/activate"
-    text = script.read_text(errors="replace") if os.path.isfile(script) else ""
-    found = re.search(r"""(?m)^\s*(?:export )?VIRTUAL_ENV=["']?(/[^"'$`\\\n]+)["']?$""", text)
-    return found[1] if found else None
-
-
-def refuse_if_moved(prefix: Prefix, state: State | None) -> None:
-    """Its scripts would act on another environment, or on none."""
-    if origin := moved_from(prefix, state):
-        raise Refusal(
-            f"{prefix.path} was moved or copied from {origin}, and its scripts still point there",
-            f"Run `gpuenv fix --env {shlex.quote(str(prefix.path))}`, or move it back.",
-        )
+    return require_record(prefix, State)
 
 
 def relocated(state: State, here: Path) -> State:
@@ -79,11 +23,3 @@ def relocated(state: State, here: Path) -> State:
     old, new = (json.dumps(path)[1:-1] for path in (state.activation.prefix, str(here)))
     text = re.sub(rf"{re.escape(old)}(?![\w.-])", lambda _: new, json.dumps(as_data(state)))
     return decode(State, json.loads(text))
-
-
-def activation_to_use(prefix: Prefix) -> Activation:
-    """For `run` and `env`. A guard whose file is gone would only break pip and uv."""
-    activation = require_state(prefix).activation
-    if (prefix.own / CONSTRAINTS_FILE).exists():
-        return activation
-    return replace(activation, prepends={n: v for n, v in activation.prepends.items() if n not in GUARD_VARIABLES})

@@ -1,20 +1,49 @@
 """The host's C++ compilers and C++ library."""
 
+import contextlib
 import itertools
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from gpuenv.host.system import System
 from gpuenv.model.host import HostCompiler
+from gpuenv.processes import Outcome
 from gpuenv.versions import numbers
 
 _NAME = re.compile(r"(\w+-conda-linux-gnu-)?(g\+\+|clang\+\+)(-?\d+)?")
+# The macros that nvcc itself tests, through a header that only a C++ install has.
+_QUESTION = ("-E", "-dM", "-x", "c++", "-include", "cstddef", os.devnull)
 _DEADLINE_S = 60.0  # On a loaded machine, a compiler that is merely slow must not count as broken.
 
 
-def detect_compilers(system: System, prefix: str | None = None) -> tuple[HostCompiler, ...]:
+class _Candidate(NamedTuple):
+    path: str
+    default: bool
+    source: str
+    conda: bool
+
+
+@contextlib.contextmanager
+def asking_compilers(system: System, prefix: str | None) -> Iterator[Callable[[], tuple[HostCompiler, ...]]]:
+    """Puts the question to all of them at once. Gives the function that waits for their answers."""
+    deadline = time.monotonic() + _DEADLINE_S
+    with contextlib.ExitStack() as running:
+        asked = {
+            candidate: running.enter_context(system.start(candidate.path, *_QUESTION, timeout=_DEADLINE_S))
+            for candidate in _candidates(system, prefix)
+        }
+
+        def wait() -> tuple[HostCompiler, ...]:
+            found = {one: _understand(system, one, child.wait(), deadline) for one, child in asked.items()}
+            return tuple(compiler._replace(conda=one.conda) for one, compiler in found.items() if compiler)
+
+        yield wait
+
+
+def _candidates(system: System, prefix: str | None) -> list[_Candidate]:
     """Those that a build would run unasked come first, then every other g++ and clang++."""
     # gpuenv's own wrappers would hide the very compiler that made them necessary.
     folders = [folder for folder in system.search_path() if "/etc/gpuenv/" not in folder]
@@ -29,16 +58,14 @@ def detect_compilers(system: System, prefix: str | None = None) -> tuple[HostCom
             defaults.setdefault(name, source)  # A variable that names a missing program breaks builds too.
     if prefix and system.find(prefix, "etc/conda/activate.d/activate-gxx*"):
         defaults |= dict.fromkeys(system.find(prefix, "bin/*-conda-linux-gnu-g++"), "conda's activation")
-    deadline = time.monotonic() + _DEADLINE_S
-    found: dict[str, HostCompiler | None] = {}
+    found: dict[str, _Candidate] = {}
     for path, source in itertools.chain(defaults.items(), _others(system, folders)):
         # A compiler cache is one program behind many names.
         real = path if "ccache" in system.resolve(path) else system.resolve(path)
         twin = os.path.join(os.path.dirname(real), os.path.basename(real).replace("gcc", "g++"))
         if real not in found and twin not in found:  # A gcc beside a known g++ is the same compiler.
-            compiler = _inspect(system, path, path in defaults, source, deadline)
-            found[real] = compiler and compiler._replace(conda="-conda-" in os.path.basename(real))
-    return tuple(filter(None, found.values()))
+            found[real] = _Candidate(path, path in defaults, source, "-conda-" in os.path.basename(real))
+    return list(found.values())
 
 
 def _others(system: System, folders: list[str]) -> Iterator[tuple[str, str]]:
@@ -62,10 +89,8 @@ def _unasked(system: System) -> list[tuple[str, str]]:
     ]
 
 
-def _inspect(system: System, path: str, default: bool, source: str, deadline: float) -> HostCompiler | None:
-    """Ask for the macros that nvcc itself tests, through a header that only a C++ install has."""
-    asked = ("-E", "-dM", "-x", "c++", "-include", "cstddef", os.devnull)
-    outcome = system.run(path, *asked, timeout=deadline - time.monotonic())
+def _understand(system: System, candidate: _Candidate, outcome: Outcome, deadline: float) -> HostCompiler | None:
+    path, default, source, _ = candidate
     macros = dict(re.findall(r"(?m)^#define (__(?:GNUC|clang)\w+) (\d+)$", outcome.stdout))
     if outcome.ok and "__clang_major__" in macros:
         version = f"{macros['__clang_major__']}.{macros.get('__clang_minor__', 0)}"

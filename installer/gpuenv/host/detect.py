@@ -1,16 +1,18 @@
 """Gather every fact about this machine."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.host.amd import detect_amd
-from gpuenv.host.compilers import detect_compilers, libstdcxx_version
+from gpuenv.host.compilers import asking_compilers, libstdcxx_version
 from gpuenv.host.intel import detect_intel
 from gpuenv.host.nvidia import detect_nvidia, l4t_release, may_have_nvidia
 from gpuenv.host.nvidia_userland import ask_userland, started_probe
 from gpuenv.host.pci import pci_gpus
-from gpuenv.host.system import System, refuse_other_systems
+from gpuenv.host.supported import refuse_other_systems
+from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
 from gpuenv.host.wsl import detect_wsl, windows_gpus
 from gpuenv.model.host import Host
@@ -19,26 +21,34 @@ SPOOFS: list[Host] = []
 """The GPUs and drivers that `gpuenv.testing` presents, innermost last."""
 
 
-def detect_host(system: System, recipes: GpuTables, prefix: Path | None = None, known: str | None = None) -> Host:
+def detect_host(
+    system: System, tables: Callable[[], GpuTables], prefix: Path | None = None, known: str | None = None
+) -> Host:
     """`prefix` is an environment whose toolkits should be listed too, and `known` a toolkit that it uses."""
-    refuse_other_systems(system)
+    refuse_other_systems(*system.platform())
     machine = system.platform()[1]
     inside = str(prefix) if prefix else None
     if SPOOFS:
-        return SPOOFS[-1]._replace(
-            toolkits=detect_toolkits(system, inside, known),
-            compilers=detect_compilers(system, inside),
-            glibc=system.glibc(),
-            libstdcxx=libstdcxx_version(system),
-            machine=machine,
-        )
+        with asking_compilers(system, inside) as wait_for_compilers:
+            return SPOOFS[-1]._replace(
+                toolkits=detect_toolkits(system, inside, known),
+                compilers=wait_for_compilers(),
+                glibc=system.glibc(),
+                libstdcxx=libstdcxx_version(system),
+                machine=machine,
+            )
     wsl, cards = detect_wsl(system), pci_gpus(system)
-    # The driver may be slow or hang, so its child runs while everything else is found out.
-    with started_probe(system, wanted=bool(wsl) or may_have_nvidia(system, cards)) as probe:
+    # The driver and the compilers answer in children, while the tables are loaded and everything else is found out.
+    with (
+        started_probe(system, wanted=bool(wsl) or may_have_nvidia(system, cards)) as probe,
+        asking_compilers(system, inside) as wait_for_compilers,
+    ):
+        recipes = tables()
         amd, amd_driver = detect_amd(system, [card for card in cards if card.vendor == "amd"], recipes)
         intel = detect_intel([card for card in cards if card.vendor == "intel"], recipes)
         adapters, wsl = windows_gpus(system, wsl, recipes) if wsl else ([], None)
-        compilers, toolkits = detect_compilers(system, inside), detect_toolkits(system, inside, known)
+        toolkits, libstdcxx = detect_toolkits(system, inside, known), libstdcxx_version(system)
+        compilers = wait_for_compilers()
         answers = ask_userland(system, probe) if probe else []
     nvidia, nvidia_driver = detect_nvidia(
         system,
@@ -60,7 +70,7 @@ def detect_host(system: System, recipes: GpuTables, prefix: Path | None = None, 
         # What follows the number can name the builder's machine.
         kernel=re.split(r"[^\d.]", system.read("/proc/sys/kernel/osrelease"))[0],
         glibc=system.glibc(),
-        libstdcxx=libstdcxx_version(system),
+        libstdcxx=libstdcxx,
         container=container,
         sources={
             "machine": "uname",

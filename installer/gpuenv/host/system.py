@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuenv import processes
-from gpuenv.errors import Refusal
+from gpuenv.host.supported import this_platform
 
 _LARGEST_FILE = 2 << 20
 
@@ -69,12 +69,16 @@ class System:
         return next(filter(self.is_program, candidates), None)
 
     def run(self, program: str, *arguments: str, timeout: float, cwd: str | None = None) -> processes.Outcome:
+        with self.start(program, *arguments, timeout=timeout, cwd=cwd) as child:
+            return child.wait()
+
+    def start(self, program: str, *arguments: str, timeout: float, cwd: str | None = None) -> processes.Child:
         # A wrong host compiler in nvcc's own variables would keep it from answering at all.
         environ = {
             **{name: value for name, value in self.environ.items() if not name.startswith("NVCC_")},
             "LC_ALL": "C",
         }
-        return processes.run(
+        return processes.Child(
             [self.locate(program), *arguments],
             timeout=timeout,
             environ=environ,
@@ -86,22 +90,10 @@ class System:
         return processes.Child(command, timeout=timeout, environ=self.environ)
 
     def platform(self) -> tuple[str, str]:
-        if sys.platform == "win32" or not hasattr(os, "uname"):
-            return sys.platform, "unknown"
-        return os.uname().sysname, os.uname().machine
+        return this_platform()
 
     def glibc(self) -> str | None:
         try:
             return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or None
         except (ValueError, OSError):
             return None
-
-
-def refuse_other_systems(system: System) -> None:
-    """Before anything that only Linux has is touched."""
-    name, machine = system.platform()
-    if name != "Linux" or machine not in ("x86_64", "aarch64"):
-        raise Refusal(
-            f"gpuenv runs on Linux and WSL2, on x86-64 or aarch64; this is {name} on {machine}",
-            "On Windows, install WSL2 (`wsl --install`) and run gpuenv inside it.",
-        )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpuenv.model.prefix import Kind
 
@@ -20,33 +20,31 @@ OWN_MASK = "GPUENV_ACTIVE_MASK"
 OTHER_MASKS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 
 
-@dataclass(frozen=True)
-class DeviceMask:
+class DeviceMask(NamedTuple):
     value: str
     node_order: tuple[str, ...]
     """The KFD nodes for which `value` means the discrete GPUs."""
 
 
-@dataclass(frozen=True)
-class Activation:
+class Activation(NamedTuple):
     prefix: str
     kind: Kind
-    values: dict[str, str] = field(default_factory=dict)
-    prepends: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    values: Mapping[str, str] = {}
+    prepends: Mapping[str, tuple[str, ...]] = {}
     """Entries put in front of lists."""
     spaced: tuple[str, ...] = ()
     """The lists that spaces separate, not colons."""
     clears: tuple[str, ...] = ()
-    stale: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    stale: Mapping[str, tuple[str, ...]] = {}
     """Wrong values seen at install time, which the start-up hook may replace."""
     mask: DeviceMask | None = None
-    drops: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    drops: Mapping[str, tuple[str, ...]] = {}
     """Entries taken out of colon-separated lists."""
 
-    preloads: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    preloads: Mapping[str, tuple[str, ...]] = {}
     """By module, the libraries that it opens by name. Without activation, the hook loads them just before it."""
 
-    cures: dict[str, str] = field(default_factory=dict)
+    cures: Mapping[str, str] = {}
     """What repairs or an environment.yml have set or, with an empty value, cleared. Later installs keep it."""
     secret_constraints_in: tuple[str, ...] = ()
     """pip's settings files, where they name constraints with credentials. The hook reads those from there."""

@@ -93,9 +93,7 @@ def _fill(
     floors = [*conda_floors, *(_glibc_floor(dist, path, glibc, recipes) for dist, path in wheels.items())]
     manifest = Manifest(
         # What was stale in this user's shell, and their own constraint files, mean nothing elsewhere.
-        state=dataclasses.replace(
-            state, activation=dataclasses.replace(state.activation, stale={}, drops={}, prepends={})
-        ),
+        state=dataclasses.replace(state, activation=state.activation._replace(stale={}, drops={}, prepends={})),
         python=major_minor(prefix.python),
         machine=os.uname().machine,
         glibc=max(["2.17", *floors], key=numbers),

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -111,19 +110,19 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
     if situation.installed and situation.environment.state:
         own = situation.environment.state.activation.preloads.get(situation.installed.package, ())
         opened[situation.installed.package] = tuple(path.removeprefix(f"{prefix.site}/") for path in own)
-    return with_opened_libraries(replace(activation, stale=_stale(situation, activation)), prefix, opened)
+    return with_opened_libraries(activation._replace(stale=_stale(situation, activation)), prefix, opened)
 
 
 def with_opened_libraries(activation: Activation, prefix: Prefix, opens: Mapping[str, Sequence[str]]) -> Activation:
     """Make what these modules open by name findable. The folders are the wheels' own, so they shadow no wheel."""
     opened = {module: tuple(f"{prefix.site}/{path}" for path in paths) for module, paths in opens.items()}
-    preloads = {module: paths for module, paths in (activation.preloads | opened).items() if paths}
+    preloads = {module: paths for module, paths in {**activation.preloads, **opened}.items() if paths}
     folders = tuple(dict.fromkeys(os.path.dirname(path) for _, paths in sorted(preloads.items()) for path in paths))
     inside = f"{prefix.site}/"
     others = tuple(entry for entry in activation.prepends.get(LIBRARY_PATH, ()) if not entry.startswith(inside))
 
     prepends = {**activation.prepends, LIBRARY_PATH: (*folders, *others)}
-    return replace(activation, prepends={name: lst for name, lst in prepends.items() if lst}, preloads=preloads)
+    return activation._replace(prepends={name: lst for name, lst in prepends.items() if lst}, preloads=preloads)
 
 
 def _prepends(
@@ -147,7 +146,7 @@ def _cures(situation: Situation) -> tuple[dict[str, str], tuple[str, ...]]:
     state, repair = situation.environment.state, situation.request.repair or Repair()
     earlier = state.activation if state else Activation("", "venv")
     folders = dict.fromkeys((*earlier.prepends.get(LIBRARY_PATH, ()), *repair.library_folders))
-    return earlier.cures | situation.request.variables | dict(repair.sets), tuple(folders)
+    return {**earlier.cures, **situation.request.variables, **dict(repair.sets)}, tuple(folders)
 
 
 def _drops(situation: Situation) -> dict[str, tuple[str, ...]]:

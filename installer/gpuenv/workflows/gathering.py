@@ -9,7 +9,8 @@ from gpuenv.environment.facts import Environment, read_environment, with_import_
 from gpuenv.environment.interpreters import running_interpreter
 from gpuenv.environment.pip_config import pip_file_settings, pip_files
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.state import moved_from, read_state, relocated
+from gpuenv.environment.state import read_state, relocated
+from gpuenv.environment.state_file import moved_from
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.situation import Situation
@@ -34,7 +35,9 @@ def gather(
     if origin and environment.state:
         environment = replace(environment, state=relocated(environment.state, path))
     toolchain = environment.toolchain
-    host = detect_host(system, recipes, path, toolchain.base if toolchain and toolchain.kind == "system" else None)
+    host = detect_host(
+        system, lambda: recipes, path, toolchain.base if toolchain and toolchain.kind == "system" else None
+    )
     constraints = tuple(pip_file_settings(path, system.environ).get("constraint", "").split())
     bare = Situation(
         request, host, environment, recipes, system.environ, running_interpreter(), pip_constraints=constraints

@@ -1,5 +1,6 @@
 """What takes up disk, and what of it can go."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
+from filelock import FileLock, Timeout
 from packaging.requirements import Requirement
 
 from gpuenv.apply.uv import Uv
@@ -48,11 +50,12 @@ def find_waste(inspection: Inspection) -> list[Waste]:
     path, own = inspection.prefix.path, platformdirs.user_cache_path("gpuenv")
     builds = Uv(path, inspection.system.environ, Progress()).cache_folder() / "gpuenv-add"
     entries, unneeded = tuple(history.changes_in(path)), tuple(_unneeded(inspection))
+    idle = tuple(folder for folder in builds.glob("*") if not _in_use(folder))
     found = [
         Waste(
             f"history of {counted(len(entries), 'change')}, which can then not be undone", disk_use(entries), entries
         ),
-        Waste(f"cache of source builds, {builds}", disk_use([builds]), (builds,)),
+        Waste(f"cache of source builds, {builds}", disk_use(idle), idle),
         Waste(f"downloads and build logs, {own}", disk_use([own]), (own,)),
         Waste(
             f"GPU packages that nothing needs: {', '.join(dist.name for dist in unneeded)}",
@@ -61,6 +64,15 @@ def find_waste(inspection: Inspection) -> list[Waste]:
         ),
     ]
     return [waste for waste in found if waste.size]
+
+
+def _in_use(cache: Path) -> bool:
+    """uv locks a cache while it builds there. A lock that cannot be asked for counts as held."""
+    try:
+        with FileLock(cache / ".lock", timeout=0) if (cache / ".lock").exists() else contextlib.nullcontext():
+            return False
+    except (Timeout, OSError):
+        return True
 
 
 def _unneeded(inspection: Inspection) -> list[Distribution]:
@@ -114,4 +126,5 @@ def free(waste: Sequence[Waste], inspection: Inspection) -> None:
             history.forget(history.changes_in(prefix.path))
         history.remove_empty_folders(prefix.path, created=1)
     for path in (path for item in waste for path in item.paths):
-        shutil.rmtree(path, ignore_errors=True)
+        if not _in_use(path):  # A build may have begun while the user read the question.
+            shutil.rmtree(path, ignore_errors=True)
