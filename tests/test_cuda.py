@@ -123,6 +123,8 @@ def test_damaged_binaries_never_crash_the_readers(recipes, magic, rest):
 @pytest.mark.parametrize(("flags", "arch"), [((), "sm_86"), (("--torch", "2.10.0"), "sm_70")])
 def test_a_real_torch_extension_builds_and_loads(machine, env, tmp_path, flags, arch):
     assert statuses(machine.stages("install", "--arch", arch, "--env", env, *flags)) == "passed passed skipped passed"
+    assert list(env.glob("lib/*/site-packages/torch/__pycache__/__init__.*")), "the first import's work is kept"
+    check(env / "bin/python", "-I", FRAMEWORK.bytecode_child)
     result = activated(env, consumers.python(consumers.TORCH), cwd=tmp_path)
     assert result.returncode == 0, result.output
     assert library_targets(tmp_path / "kernel.so") == (arch,)

@@ -36,6 +36,8 @@ class Framework(Protocol):
     """Patterns for the libraries through which all others are loaded."""
     verify_child: Path
     """Imports it and computes with it, in the environment's Python."""
+    bytecode_child: Path
+    """Compiles beside that import what it will need later. Its result does not matter."""
     checks: tuple[Check, ...]
 
     def builds(self, backend: BackendName, machine: str, recipes: Recipes) -> list[Build]:

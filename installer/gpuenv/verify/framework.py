@@ -35,6 +35,11 @@ def framework_stage(trial: Trial, gpus: Sequence[str]) -> StageResult:
     return StageResult(name, "passed", detail)
 
 
+def compile_ahead(trial: Trial) -> None:
+    if trial.keeps_bytecode and trial.state.build:
+        trial.child(FRAMEWORK.bytecode_child, [], _DEADLINE_S)
+
+
 def _wrong_build(trial: Trial, report: Mapping[str, Any], planned: str) -> str | None:
     state, installed = trial.state, trial.inspection.installed
     if "version" not in report:

@@ -12,7 +12,7 @@ from gpuenv.host.system import driver_patience
 from gpuenv.model.state import State
 from gpuenv.progress import Progress
 from gpuenv.verify.building import compile_stage, load_stage
-from gpuenv.verify.framework import framework_stage
+from gpuenv.verify.framework import compile_ahead, framework_stage
 from gpuenv.verify.launching import expected_gpus, launch_stage
 from gpuenv.verify.model import LaunchMode, StageResult, Trial, timed
 from gpuenv.verify.packages import package_stages
@@ -53,6 +53,7 @@ def _stages(trial: Trial, mode: LaunchMode, pool: Executor) -> list[StageResult]
     """The framework's import takes longest, so it runs beside the compiler, on the GPUs that are expected to work."""
     expected = expected_gpus(trial, mode)
     framework = pool.submit(lambda: timed(time.monotonic(), framework_stage(trial, expected)))
+    pool.submit(compile_ahead, trial)
     started, (compiled, code) = time.monotonic(), compile_stage(trial)
     compiled, loaded = timed(started, compiled), timed(time.monotonic(), load_stage(trial, compiled))
     started, launch = time.monotonic(), launch_stage(trial, mode, code)

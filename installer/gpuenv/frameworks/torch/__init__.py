@@ -17,6 +17,7 @@ class Torch:
         "torch/_C.*so",
     )
     verify_child = Path(__file__).with_name("verify_child.py")
+    bytecode_child = Path(__file__).with_name("bytecode_child.py")
     checks: tuple[Check, ...] = (companions.companions,)
 
     builds = staticmethod(builds.known_builds)
