@@ -1,5 +1,6 @@
 """GPU libraries that a package links or opens by name, and that the loader will not find."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -37,6 +38,7 @@ def is_found(soname: str, inspection: Inspection, searches: bool = True) -> bool
     return any((folder / soname).exists() for folder in folders) or is_in_loaders_cache(soname)
 
 
+@functools.lru_cache(maxsize=1)
 def _frameworks_libraries(inspection: Inspection) -> set[str]:
     return {
         file.name for name in framework_needs(inspection)[0] for file in libraries_of(inspection.distributions[name])

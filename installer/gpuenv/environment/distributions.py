@@ -60,14 +60,17 @@ class Distribution:
     def requirements(self, python: str, extras: Iterable[str] = ()) -> list[Requirement]:
         """What it needs on this Python, with these extras."""
         version = {"python_version": ".".join(python.split(".")[:2]), "python_full_version": python}
-        settings = [{**version, "extra": extra} for extra in ("", *extras)]
-        needed = []
+        asked, needed = {normalise(extra) for extra in extras}, []
         for line in re.findall(r"(?m)^Requires-Dist: (.*)$", self.header):
-            if len(settings) > 1 or "extra ==" not in line:
-                with contextlib.suppress(InvalidRequirement, ValueError):
-                    requirement = Requirement(line)
-                    if not requirement.marker or any(map(requirement.marker.evaluate, settings)):
-                        needed.append(requirement)
+            # Parsing is slow, and most lines belong to extras that nobody asked for.
+            named = [extra for extra in asked if extra in normalise(line.partition(";")[2])]
+            if "extra ==" in line and not named:
+                continue
+            with contextlib.suppress(InvalidRequirement, ValueError):
+                requirement = Requirement(line)
+                settings = ({**version, "extra": extra} for extra in ("", *named))
+                if not requirement.marker or any(map(requirement.marker.evaluate, settings)):
+                    needed.append(requirement)
         return needed
 
     @cached_property
