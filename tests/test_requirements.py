@@ -73,7 +73,7 @@ def test_project_and_lock_files(tmp_path):
     files = {
         "pyproject.toml": '[project]\ndependencies = ["jax>=0.5", "mine"]\n'
         '[tool.uv.sources]\nmine = { git = "https://example.invalid/m" }',
-        "poetry.toml": '[tool.poetry.dependencies]\npython = "^3.10"\ntorch = "^2.1"\n'
+        "POETRY.TOML": '[tool.poetry.dependencies]\npython = "^3.10"\ntorch = "^2.1"\n'
         'six = { version = "~1.16.0" }\nq = "^0.3"',
         "pylock.toml": 'lock-version = "1.0"\n[[packages]]\nname = "six"\nversion = "1.16.0"\n',
     }

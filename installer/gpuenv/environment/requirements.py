@@ -113,7 +113,7 @@ def _with_option(sources: Wanted, option: str, value: str, folder: Path) -> Want
 
 def _lines_of(path: Path) -> Iterator[tuple[int, str]]:
     """Each with its number, which is 0 in files that are not made of lines."""
-    if path.suffix == ".toml":
+    if path.suffix.lower() == ".toml":
         yield from ((0, line) for line in project_lines(path))
         return
     joined = ""
