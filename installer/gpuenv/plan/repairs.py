@@ -1,4 +1,4 @@
-"""Make the plan for `gpuenv fix`: the smallest one that carries out a Repair."""
+"""How a Repair differs from an install: the situation it is planned in, and what it adds to the plan."""
 
 import re
 from collections.abc import Iterator
