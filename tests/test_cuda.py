@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from gpuenv.backends.kernels import KERNELS
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.toolchain.binaries import bundle_targets, device_code_target, fatbin_targets, library_targets
+from gpuenv.toolchain.loader import trace
 from support import consumers
 from support.machines import Machine, files_of, statuses
-from support.tools import activated, check, from_conda_forge, run, uv_install
+from support.tools import activated, check, from_conda_forge, run, site_of, uv_install
 
 pytestmark = pytest.mark.downloads
 
@@ -89,6 +90,14 @@ def test_cmake_builds_after_activation_alone(toolchain, tmp_path, newest):
     result = activated(toolchain, script, cwd=tmp_path)
     assert result.returncode == 0, result.output
     assert library_targets(tmp_path / "out/libkernel.so") == ("sm_86", "sm_90a")
+
+
+def test_a_cmake_package_with_a_run_path_of_its_own_finds_the_runtime(machine, tmp_path):
+    env, source = tmp_path / "my env", consumers.cmake_package(tmp_path / "source")
+    machine.gpuenv("install", "--arch", "sm_89", "--no-torch", "--env", env, source)
+    library = site_of(env) / "demo/libkernel.so"
+    (runtime,) = (path for path in trace([library], []).loaded if path.name == "libcudart.so.13")
+    assert runtime.is_relative_to(env) and library_targets(library) == ("sm_89",)
 
 
 def test_tvm_ffi_builds_without_activation_despite_a_stray_rocm(machine, env, tmp_path):

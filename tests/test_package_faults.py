@@ -92,6 +92,50 @@ def test_a_library_that_is_opened_by_name_is_brought_and_made_findable(case, pyp
     check(case.env / "bin/python", "-c", "import ctranslate2")
 
 
+def llama_linking(case, runtime, *flags):
+    files = {
+        "llama_cpp/__init__.py": "import ctypes; ctypes.CDLL(__path__[0] + '/lib/libggml-cuda.so')",
+        "llama_cpp/lib/libggml-cuda.so": case.library("libggml-cuda.so", "", runtime, *flags),
+    }
+    return case.install("llama-cpp-python", "0.3.38", files)
+
+
+@pytest.mark.parametrize("wheel_is_there", [False, True])
+def test_a_linked_library_is_made_findable_for_the_cuda_that_was_linked(case, pypi, wheel_is_there):
+    runtime = case.library("libcudart.so.12")
+    wheel = ("nvidia-cuda-runtime-cu12", "12.9", {"nvidia/cuda_runtime/lib/libcudart.so.12": runtime})
+    pypi.add(*wheel)
+    pypi.add("nvidia-cublas-cu12", "12.9")
+    if wheel_is_there:
+        case.install(*wheel)
+    llama_linking(case, runtime, "-Wl,-rpath,$ORIGIN").cures("library-missing", "libcudart.so.12")
+    check(case.env / "bin/python", "-c", "import llama_cpp")
+
+
+def test_torchs_libraries_do_not_serve_a_package_that_never_imports_it(case):
+    blas = case.library("libcublas.so.13")
+    case.install("nvidia-cublas", "13.0", {"nvidia/cu13/lib/libcublas.so.13": blas})
+    llama_linking(case.torch(CU13, requires=["nvidia-cublas"]), blas).cures("library-missing")
+    check(case.env / "bin/python", "-c", "import llama_cpp")
+
+
+@pytest.mark.parametrize("tag", ["--enable-new-dtags", "--disable-new-dtags"])
+def test_a_library_on_the_run_path_is_found(case, tag):
+    blas = case.library("libcublas.so.13")
+    case.install("elsewhere", "1", {"elsewhere/libcublas.so.13": blas})
+    llama_linking(case, blas, f"-Wl,{tag},-rpath,/nowhere:$ORIGIN/../../elsewhere").is_silent()
+    check(case.env / "bin/python", "-c", "import llama_cpp")
+
+
+def test_an_unknown_package_that_was_compiled_here_does_not_search_the_wheels(case):
+    blas = case.library("libcublas.so.13")
+    case.install("nvidia-cublas", "13.0", {"nvidia/cu13/lib/libcublas.so.13": blas})
+    case.install("mine", "1", {"mine/kernels.abi3.so": case.library("kernels.abi3.so", "", blas)}).is_silent()
+    (case.site / "mine-1.dist-info/WHEEL").write_text("Tag: cp39-abi3-linux_x86_64\n")
+    case.advises("library-missing", "nvidia/cu13/lib on LD_LIBRARY_PATH")
+    case.is_silent(LD_LIBRARY_PATH=f"{case.site}/nvidia/cu13/lib:{case.machine.environ['LD_LIBRARY_PATH']}")
+
+
 def test_an_unknown_package_is_judged_by_what_its_import_loads(case):
     needy = case.library("kernels.abi3.so", "", case.library("libcudart.so.11.0"))
     case.install("lazy", "1", {"lazy/libplugin.so": needy}).is_silent()

@@ -58,3 +58,25 @@ find_package(CUDAToolkit REQUIRED)
 add_library(kernel SHARED kernel.cu)
 target_link_libraries(kernel {links})"""
     return cmake(folder, "kernel.cu", CUDA_SOURCE, body, **options)
+
+
+def cmake_package(folder):
+    """A source package whose library sets a run path of its own, as llama-cpp-python's do."""
+    folder.mkdir()
+    (folder / "kernel.cu").write_text(CUDA_SOURCE)
+    (folder / "pyproject.toml").write_text("""[build-system]
+requires = ["scikit-build-core"]
+build-backend = "scikit_build_core.build"
+[project]
+name = "demo"
+version = "1"
+""")
+    (folder / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.21)
+project(demo CXX CUDA)
+find_package(CUDAToolkit REQUIRED)
+add_library(kernel SHARED kernel.cu)
+target_link_libraries(kernel CUDA::cudart)
+set_target_properties(kernel PROPERTIES CUDA_RUNTIME_LIBRARY Shared INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
+install(TARGETS kernel DESTINATION demo)
+""")
+    return folder

@@ -7,6 +7,7 @@ imports the framework finds it, and one that declares it gets an empty stand-in 
 import hashlib
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -88,7 +89,12 @@ def _build(
 ) -> None:
     assert plan.workload
     own = own_variables(variant, plan.state, environ) if variant else {}
-    uv = Uv(plan.prefix.path, {**_defaults(plan.state), **environ, **own}, progress, sources=plan.workload.sources)
+    uv = Uv(
+        plan.prefix.path,
+        {**_defaults(plan.state), **environ, **own, **_linker_flags(environ)},
+        progress,
+        sources=plan.workload.sources,
+    )
     # uv does not know that a wheel it built depends on the framework, the targets, the switches and the run path.
     key = hashlib.sha256(repr((plan.state.build, plan.state.compile_archs, str(plan.prefix.path), own)).encode())
     uv.variables["UV_CACHE_DIR"] = str(uv.cache_folder() / "gpuenv-add" / key.hexdigest()[:12])
@@ -119,6 +125,13 @@ def _build(
             uv.install(stage.folder, lines, stage.constraints, [options[1], "--no-build-isolation"])
         except GpuenvError as second:
             raise error if "ModuleNotFoundError" in second.output else second from None
+
+
+def _linker_flags(environ: Mapping[str, str]) -> dict[str, str]:
+    """The linker ignores LD_RUN_PATH once a build gives a run path of its own, as most CMake projects do."""
+    if not (run_path := environ.get("LD_RUN_PATH")):
+        return {}
+    return {"LDFLAGS": f"{environ.get('LDFLAGS', '')} -Xlinker -rpath -Xlinker {shlex.quote(run_path)}".strip()}
 
 
 def _defaults(state: State) -> dict[str, str]:

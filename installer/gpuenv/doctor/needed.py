@@ -3,14 +3,14 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.doctor.loader import library_folders
 from gpuenv.doctor.packages import framework_needs
 from gpuenv.environment.distributions import matches
-from gpuenv.facts.extensions import Extension, Library, libraries_of, loaded_at_import
+from gpuenv.facts.extensions import Extension, Library, is_built_here, libraries_of, loaded_at_import, run_path_of
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.packages import Present
 from gpuenv.facts.reports import PIN
@@ -20,22 +20,33 @@ from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.toolchain.loader import is_in_loaders_cache
 from gpuenv.wording import some_of
 
+_Finder = Callable[[str, Inspection], bool]
+
 
 def is_gpu_library(soname: str, recipes: Recipes) -> bool:
     """Of a runtime, and not of the driver."""
     return matches(soname, recipes.names("gpu-libraries")) and not matches(soname, recipes.names("not-gpu-libraries"))
 
 
-def is_found(soname: str, inspection: Inspection, searches: bool = True) -> bool:
-    """Most packages search the vendor's wheels and the toolkit. Importing the framework loads its own wheels."""
+def _loader_finds(soname: str, inspection: Inspection) -> bool:
     folders = [*map(Path, inspection.entries(LIBRARY_PATH)), inspection.prefix.path / "lib"]
-    if searches:
-        toolkit = inspection.toolkit
-        folders += library_folders(inspection)
-        folders += [Path(inspection.system.locate(toolkit.parts["lib"]))] if toolkit and "lib" in toolkit.parts else []
-    elif soname in _frameworks_libraries(inspection):
-        return True
-    return any((folder / soname).exists() for folder in folders) or is_in_loaders_cache(soname)
+    return _lies_in(folders, soname) or is_in_loaders_cache(soname)
+
+
+def _search_finds(soname: str, inspection: Inspection) -> bool:
+    """Most packages also search the vendor's wheels and the toolkit."""
+    toolkit = inspection.toolkit
+    folders = [Path(inspection.system.locate(toolkit.parts["lib"]))] if toolkit and "lib" in toolkit.parts else []
+    return _lies_in([*library_folders(inspection), *folders], soname) or _loader_finds(soname, inspection)
+
+
+def _found_beside_framework(soname: str, inspection: Inspection) -> bool:
+    """Importing the framework loads its own wheels."""
+    return _loader_finds(soname, inspection) or soname in _frameworks_libraries(inspection)
+
+
+def _lies_in(folders: Iterable[Path], soname: str) -> bool:
+    return any((folder / soname).exists() for folder in folders)
 
 
 @functools.lru_cache(maxsize=1)
@@ -45,16 +56,26 @@ def _frameworks_libraries(inspection: Inspection) -> set[str]:
     }
 
 
-def _unloadable(extension: Extension, inspection: Inspection, libraries: Iterable[Library]) -> list[str]:
+def _unloadable(
+    extension: Extension, inspection: Inspection, libraries: Iterable[Library], finds: _Finder
+) -> list[str]:
     """What its GPU libraries lack, if not one of them can load. One that is never loaded is no fault."""
     recipes, own = inspection.recipes, extension.file_names
-    needs = [
-        [name for name in library.needed if is_gpu_library(name, recipes) and name not in own]
+    needs = {
+        library.path: [name for name in library.needed if is_gpu_library(name, recipes) and name not in own]
         for library in libraries
         if not matches(library.path.name, recipes.names("optional-libraries"))
+    }
+    missing = [
+        [name for name in names if not finds(name, inspection) and not _lies_in(run_path_of(path), name)]
+        for path, names in needs.items()
+        if names
     ]
-    missing = [[name for name in names if not is_found(name, inspection)] for names in needs if names]
     return min(missing, key=len, default=[])
+
+
+def _wheel_folder_with(soname: str, inspection: Inspection) -> Path | None:
+    return next((folder for folder in library_folders(inspection) if (folder / soname).exists()), None)
 
 
 def known_packages(inspection: Inspection) -> Iterator[Problem]:
@@ -63,13 +84,12 @@ def known_packages(inspection: Inspection) -> Iterator[Problem]:
         variant, extension = found.variant, inspection.extensions.get(found.dist.name)
         if variant and (variant.on_cpu or variant.backend != inspection.backend):
             continue
-        missing = [
-            name
-            for name in (variant.libraries if variant else ())
-            if not is_found(name, inspection, found.package.finds_wheels)
-        ]
+        searches = found.package.finds_wheels
+        opens = _search_finds if searches else _found_beside_framework
+        missing = [name for name in (variant.libraries if variant else ()) if not opens(name, inspection)]
         if extension and not found.package.extends_framework:  # The framework's own checks cover those.
-            missing += _unloadable(extension, inspection, extension.libraries)
+            links = _search_finds if searches else _loader_finds
+            missing += _unloadable(extension, inspection, extension.libraries, links)
         if missing := list(dict.fromkeys(missing)):
             yield _missing(inspection, found, missing)
 
@@ -84,7 +104,7 @@ def _missing(inspection: Inspection, found: Present, missing: list[str]) -> Prob
         or found.variant.extras
     )
     repair = Repair(packages=(found.name + ("" if brought else f">{found.dist.version}"),))
-    if found.variant and found.variant.opens and all(is_found(name, inspection) for name in missing):
+    if found.variant and found.variant.opens and all(_wheel_folder_with(name, inspection) for name in missing):
         repair = PIN
     remedy = f"{BY_FIX} to install what it needs, and to make that findable."
     return Problem("library-missing", severity, summary, evidence, remedy, repair, (found.dist.name,), tuple(missing))
@@ -97,7 +117,7 @@ def system_libraries(inspection: Inspection) -> Iterator[Problem]:
         linked = {name for library in (extension.libraries if extension else ()) for name in library.needed}
         for pattern, title in found.package.system_libraries.items():
             names = sorted(name for name in linked if matches(name, [pattern]))
-            if not names or any(is_found(name, inspection, searches=False) for name in names):
+            if not names or any(_found_beside_framework(name, inspection) for name in names):
                 continue
             is_needed = any(f"Requires-Dist: {found.name}" in d.header for d in inspection.distributions.values())
             remedy = f"Install {title} with your distribution's or conda's packages."
@@ -109,21 +129,22 @@ def system_libraries(inspection: Inspection) -> Iterator[Problem]:
 
 
 def other_packages(inspection: Inspection) -> Iterator[Problem]:
-    """By what importing them would load."""
+    """By what importing them would load. What was compiled here is not expected to search the wheels."""
     for name, extension in inspection.extensions.items() if inspection.gpus else ():
         if name in inspection.recipes.packages_by_name or extension.linking(FRAMEWORK.library_names):
             continue
-        if missing := _unloadable(extension, inspection, loaded_at_import(extension)):
-            summary, evidence = (
-                f"{name} {extension.dist.version} needs {some_of(missing)}",
-                (f"the loader finds no {missing[0]}",),
-            )
-            remedy = (
-                f"Install a release of {name} for this environment's runtime, or the wheel that holds that library."
-            )
-            yield Problem(
-                "library-missing", "warning", summary, evidence, remedy, subjects=(name,), clues=tuple(missing)
-            )
+        finds = _found_beside_framework if is_built_here(extension.dist) else _search_finds
+        if missing := _unloadable(extension, inspection, loaded_at_import(extension), finds):
+            yield _other_missing(inspection, extension, missing)
+
+
+def _other_missing(inspection: Inspection, extension: Extension, missing: list[str]) -> Problem:
+    name = extension.dist.name
+    summary, evidence = f"{name} {extension.dist.version} needs {some_of(missing)}", f"the loader finds no {missing[0]}"
+    remedy = f"Install a release of {name} for this environment's runtime, or the wheel that holds that library."
+    if lying := _wheel_folder_with(missing[0], inspection):
+        remedy = f"Put {lying} on {LIBRARY_PATH}."
+    return Problem("library-missing", "warning", summary, (evidence,), remedy, subjects=(name,), clues=tuple(missing))
 
 
 def named_by_log(log: str, inspection: Inspection) -> Iterator[Problem]:
@@ -139,8 +160,8 @@ def named_by_log(log: str, inspection: Inspection) -> Iterator[Problem]:
         if not (is_gpu_library(soname, inspection.recipes) or soname.startswith("libnv")):
             continue
         users = [name for name, extension in inspection.extensions.items() if extension.linking([soname])]
-        lying = next((folder for folder in library_folders(inspection) if (folder / soname).exists()), None)
-        if not lying and is_found(soname, inspection):
+        lying = _wheel_folder_with(soname, inspection)
+        if not lying and _search_finds(soname, inspection):
             continue
         evidence = (
             f"it lies in {lying}, where that program does not look" if lying else f"the loader finds no {soname}",

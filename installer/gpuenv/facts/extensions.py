@@ -61,6 +61,13 @@ def read_extension(dist: Distribution, recipes: Recipes) -> Extension:
     return Extension(dist, tuple(libraries), runtimes)
 
 
+def run_path_of(library: Path) -> list[Path]:
+    """The folders in which the loader looks for what this library links."""
+    with open_elf(library) as elf:
+        written = elf.run_path() if elf else []
+    return [Path(re.sub(r"\$ORIGIN|\$\{ORIGIN\}", lambda _: str(library.parent), folder)) for folder in written]
+
+
 def wheel_library_folders(site: Path, recipes: Recipes) -> list[Path]:
     """Where the vendors' wheels have put libraries."""
     return [

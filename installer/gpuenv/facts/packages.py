@@ -1,5 +1,6 @@
 """The GPU packages that an environment has, and which variant each is."""
 
+import os
 import re
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from gpuenv.facts.extensions import libraries_of
 from gpuenv.model.builds import Line
 from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.rules.ranges import runtime_in_tag, within
+from gpuenv.toolchain.elf import open_elf
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ def gpu_packages(environment: Environment, recipes: Recipes, backend: str | None
         # Old releases and conda's builds hold the GPU code in a part, and say so in its tag or build.
         signs += tuple(part for part in (dist.name, *package.parts) if _is_gpu_build(part, environment))
         fitting = [v for v in package.variants if _describes(v, name, dist) and v.sign in ("", *signs)]
+        fitting.sort(key=lambda v: _links_runtime_of(v, dist))
         fitting.sort(key=lambda v: (v.backend == backend, not v.index and not v.on_cpu, not v.only_if_asked))
         # conda's builds follow none of PyPI's ranges.
         variant = fitting[-1] if fitting and not environment.conda_owns(dist.name) else None
@@ -72,6 +75,17 @@ def _describes(variant: Variant, name: str, dist: Distribution) -> bool:
         return False
     major = re.fullmatch(r"==(\d+)\.\*", variant.runtime)
     return not major or tagged[1].startswith(major[1])
+
+
+def _links_runtime_of(variant: Variant, dist: Distribution) -> bool:
+    """One release can be compiled for either runtime, and then only its binary tells which."""
+    if not variant.compiled or not variant.opens:
+        return False
+    part = next((file for file in libraries_of(dist) if matches(str(file), [variant.sign])), None)
+    if not part:
+        return False
+    with open_elf(part) as elf:
+        return bool(elf and {os.path.basename(path) for path in variant.opens} & set(elf.needed()))
 
 
 def _is_gpu_build(name: str, environment: Environment) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 Data = bytes | mmap.mmap
 _PT_GNU_STACK = 0x6474E551
-_DT_NEEDED, _DT_RUNPATH, _GLOBAL = 1, 29, 1
+_DT_NEEDED, _DT_RPATH, _DT_RUNPATH, _GLOBAL = 1, 15, 29, 1
 
 
 class Elf:
@@ -42,9 +42,17 @@ class Elf:
         """Every dynamic symbol and version name, each ending in a NUL."""
         return self.data[slice(*self.span(".dynstr"))]
 
-    def needed(self) -> list[str]:
+    def _dynamic_texts(self, wanted: int) -> list[str]:
         strings = self.span(".dynstr")[0]
-        return [self._text(strings + value) for tag, value in self._rows(".dynamic", "<qQ") if tag == _DT_NEEDED]
+        return [self._text(strings + value) for tag, value in self._rows(".dynamic", "<qQ") if tag == wanted]
+
+    def needed(self) -> list[str]:
+        return self._dynamic_texts(_DT_NEEDED)
+
+    def run_path(self) -> list[str]:
+        """The folders that it tells the loader to search, as written."""
+        paths = self._dynamic_texts(_DT_RUNPATH) or self._dynamic_texts(_DT_RPATH)
+        return [folder for path in paths for folder in path.split(":") if folder]
 
     def has_runpath(self) -> bool:
         return any(tag == _DT_RUNPATH for tag, _ in self._rows(".dynamic", "<qQ"))
