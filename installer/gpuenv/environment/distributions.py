@@ -2,13 +2,13 @@
 
 import contextlib
 import csv
+import fnmatch
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -25,7 +25,12 @@ def name_of(requirement: str) -> str:
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return bool(_any_of(tuple(patterns)).match(name))
+
+
+@cache
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
 
 
 @dataclass(frozen=True)
@@ -57,11 +62,11 @@ class Distribution:
     def extras(self) -> list[str]:
         return re.findall(r"(?m)^Provides-Extra: (\S+)", self.header)
 
-    def requirements(self, python: str, extras: Iterable[str] = ()) -> list[Requirement]:
-        """What it needs on this Python, with these extras."""
+    def requirements(self, python: str, extras: Iterable[str] = (), starting: str = "") -> list[Requirement]:
+        """What it needs on this Python, with these extras, among the names with this start."""
         version = {"python_version": ".".join(python.split(".")[:2]), "python_full_version": python}
         asked, needed = {normalise(extra) for extra in extras}, []
-        for line in re.findall(r"(?m)^Requires-Dist: (.*)$", self.header):
+        for line in re.findall(rf"(?m)^Requires-Dist: ((?i:{re.escape(starting)}).*)$", self.header):
             # Parsing is slow, and most lines belong to extras that nobody asked for.
             named = [extra for extra in asked if extra in normalise(line.partition(";")[2])]
             if "extra ==" in line and not named:

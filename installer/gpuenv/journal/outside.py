@@ -8,8 +8,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import report
 
@@ -24,7 +22,7 @@ def record_edit(folder: Path, path: Path, before: str, after: str) -> None:
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     hunks = [[j1, old[i1:i2], new[j1:j2]] for kind, i1, i2, j1, j2 in blocks if kind != "equal"]
-    was, wrote = (tomlkit.parse(text.removeprefix("\ufeff")).unwrap() for text in (before, after))
+    was, wrote = (_parse(text).unwrap() for text in (before, after))
     # A project that is moved or copied takes its environment along, and undoing there must edit that copy.
     place = (
         os.path.relpath(path.parent.resolve() / path.name, folder) if path.parent.resolve() in folder.parents else path
@@ -51,12 +49,18 @@ def reverse_edit(folder: Path) -> None:
         _replace(path, "".join(lines))
         return
     try:
-        document = tomlkit.parse(text.removeprefix("\ufeff"))
+        document = _parse(text)
     except ValueError:
         report.REMARKS.append(f"{path} is no longer valid TOML, so gpuenv's lines were left in it")
         return
     _take_back(document, edit["was"], edit["wrote"])
-    _replace(path, tomlkit.dumps(document))
+    _replace(path, document.as_string())
+
+
+def _parse(text: str) -> Any:
+    import tomlkit  # It is slow to import, and every command that reads the history comes through this module.
+
+    return tomlkit.parse(text.removeprefix("\ufeff"))
 
 
 def _less(value: Any, other: Any) -> Any:

@@ -84,7 +84,7 @@ def _matching_release(inspection: Inspection, name: str) -> Repair | None:
 
 def _unmet(inspection: Inspection, dist: Distribution, torch: InstalledBuild) -> Iterator[str]:
     recorded = inspection.distributions.get("torch", torch).version
-    for need in dist.requirements(inspection.prefix.python or ""):
+    for need in dist.requirements(inspection.prefix.python or "", starting="torch"):
         if normalise(need.name) == "torch" and not allows(need, recorded) and not allows(need, torch.version):
             yield f"it requires torch{need.specifier}"
 

@@ -16,8 +16,10 @@ from gpuenv.model.builds import InstalledBuild
 from gpuenv.versions import major_minor
 
 FAMILY = ("torch", "torchvision", "torchaudio")
-_ARCH_LIST = re.compile(rb"\0((?:sm|compute)_\d{2,3}[af]?(?: (?:sm|compute)_\d{2,3}[af]?)+)\0")
-_ONE_ARCH = re.compile(rb"\0(sm_\d{2,3}[af]?)\0")
+# A whole C string. The NUL before it is tested second, since a search that starts at every NUL is four times slower.
+_FIRST_ARCH = rb"sm_(?<=\0sm_)\d{2,3}[af]?"
+_ARCH_LIST = re.compile(rb"(%b(?: (?:sm|compute)_\d{2,3}[af]?)+)\0" % _FIRST_ARCH)
+_ONE_ARCH = re.compile(rb"(%b)\0" % _FIRST_ARCH)
 
 
 def read_torch(site: Path | None, distributions: Mapping[str, Distribution]) -> InstalledBuild | None:
@@ -49,8 +51,8 @@ def demands(environment: Environment) -> dict[str, str]:
     return {
         dist.name: str(requirement.specifier)
         for dist in environment.distributions.values()
-        if dist.name not in FAMILY and not dist.name.startswith("amd-torch") and "Dist: torch" in dist.header
-        for requirement in dist.requirements(environment.prefix.python or "")
+        if dist.name not in FAMILY and not dist.name.startswith("amd-torch")
+        for requirement in dist.requirements(environment.prefix.python or "", starting="torch")
         if normalise(requirement.name) == "torch" and requirement.specifier
     }
 
