@@ -14,10 +14,13 @@ from gpuenv.backends import backend_named
 from gpuenv.doctor.base_stack import executable_stacks
 from gpuenv.doctor.examination import inspect
 from gpuenv.doctor.jit import python_headers
+from gpuenv.doctor.needed import known_packages
 from gpuenv.environment.distributions import allows, name_of
 from gpuenv.errors import GpuenvError
 from gpuenv.host.system import System
+from gpuenv.model.intent import Intent
 from gpuenv.model.request import Request
+from gpuenv.model.wishes import Wanted, Wish
 from gpuenv.verify.launching import _verdict
 from gpuenv.workflows.gathering import diagnose, gather
 from support.cases import Case
@@ -112,11 +115,34 @@ def test_a_linked_library_is_made_findable_for_the_cuda_that_was_linked(case, py
     check(case.env / "bin/python", "-c", "import llama_cpp")
 
 
-def test_torchs_libraries_do_not_serve_a_package_that_never_imports_it(case):
+@pytest.fixture
+def llama_beside_torch(case):
     blas = case.library("libcublas.so.13")
     case.install("nvidia-cublas", "13.0", {"nvidia/cu13/lib/libcublas.so.13": blas})
-    llama_linking(case.torch(CU13, requires=["nvidia-cublas"]), blas).cures("library-missing")
-    check(case.env / "bin/python", "-c", "import llama_cpp")
+    return llama_linking(case.torch(CU13, requires=["nvidia-cublas"]), blas)
+
+
+def test_a_package_that_loads_only_after_torch_is_an_error_once_a_log_shows_it(llama_beside_torch, tmp_path):
+    case = llama_beside_torch
+    case.is_silent()
+    (note,) = case.machine.json("doctor", "--env", case.env)["findings"]
+    folder = case.site / "nvidia/cu13/lib"
+    assert "loads only after `import torch`" in note["summary"] and f"{folder} on LD_LIBRARY_PATH" in note["remedy"]
+    check("env", f"LD_LIBRARY_PATH={folder}", case.env / "bin/python", "-c", "import llama_cpp")
+    (tmp_path / "log").write_text("OSError: libcublas.so.13: cannot open shared object file")
+    findings = case.machine.json("doctor", "--env", case.env, "--error", tmp_path / "log", status=1)["findings"]
+    assert any(found["explains_error"] and "nvidia/cu13/lib on LD" in found["remedy"] for found in findings)
+
+
+def test_a_package_that_was_asked_for_has_to_load_without_torch(llama_beside_torch):
+    case = llama_beside_torch
+    system = SimulatedSystem(case.machine.environ, str(case.machine.root))
+    situation = gather(case.env, Request(), system)
+    intent = Intent(wanted=Wanted((Wish("llama-cpp-python"),)))
+    state = replace(plan(host("sm_89", driver="595")).state, intent=intent)
+    asked = replace(situation, environment=replace(situation.environment, state=state))
+    (before,), (after,) = (known_packages(inspect(given, system)) for given in (situation, asked))
+    assert (before.severity, after.severity) == ("info", "error") and after.repair
 
 
 @pytest.mark.parametrize("tag", ["--enable-new-dtags", "--disable-new-dtags"])

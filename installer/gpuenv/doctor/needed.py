@@ -50,9 +50,12 @@ def _lies_in(folders: Iterable[Path], soname: str) -> bool:
 
 
 @functools.lru_cache(maxsize=1)
-def _frameworks_libraries(inspection: Inspection) -> set[str]:
+def _frameworks_libraries(inspection: Inspection) -> dict[str, Path]:
+    """With the folder of each."""
     return {
-        file.name for name in framework_needs(inspection)[0] for file in libraries_of(inspection.distributions[name])
+        file.name: file.parent
+        for name in framework_needs(inspection)[0]
+        for file in libraries_of(inspection.distributions[name])
     }
 
 
@@ -90,8 +93,29 @@ def known_packages(inspection: Inspection) -> Iterator[Problem]:
         if extension and not found.package.extends_framework:  # The framework's own checks cover those.
             links = _search_finds if searches else _loader_finds
             missing += _unloadable(extension, inspection, extension.libraries, links)
-        if missing := list(dict.fromkeys(missing)):
-            yield _missing(inspection, found, missing)
+        if not (missing := list(dict.fromkeys(missing))):
+            continue
+        may_be_a_choice = _frameworks_libraries(inspection).keys() >= set(missing) and not _is_asked_for(
+            found, inspection
+        )
+        yield (_only_after_framework if may_be_a_choice else _missing)(inspection, found, missing)
+
+
+def _is_asked_for(found: Present, inspection: Inspection) -> bool:
+    """What gpuenv was told to install has to work on its own."""
+    intent = inspection.state.intent if inspection.state else None
+    return intent is not None and any(wish.name in (found.name, found.dist.name) for wish in intent.wanted.wishes)
+
+
+def _only_after_framework(inspection: Inspection, found: Present, missing: list[str]) -> Problem:
+    """It has no clues, so that a log which misses one of the libraries still makes an error of it."""
+    first = f"`import {FRAMEWORK.name}`"
+    evidence = tuple(f"the loader finds no {name}, but {first} loads it" for name in missing)
+    libraries = _frameworks_libraries(inspection)
+    folders = os.pathsep.join(dict.fromkeys(str(libraries[name]) for name in missing))
+    remedy = f"Put {first} first, or put {folders} on {LIBRARY_PATH}."
+    summary = f"{found} loads only after {first}"
+    return Problem("library-missing", "info", summary, evidence, remedy, subjects=(found.dist.name,))
 
 
 def _missing(inspection: Inspection, found: Present, missing: list[str]) -> Problem:
