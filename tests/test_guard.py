@@ -96,9 +96,8 @@ def test_add_keeps_what_torch_itself_needs(machine, guarded, pypi):
 
 
 @pytest.mark.downloads
-def test_a_source_package_gets_build_tools_that_the_environment_lacks(machine, guarded, tmp_path):
-    del machine.environ["UV_DEFAULT_INDEX"]
-    machine.environ |= {name: os.environ[name] for name in ("UV_DEFAULT_INDEX",) if name in os.environ}
+def test_a_source_package_gets_build_tools_that_the_environment_lacks(machine, with_real_pypi, tmp_path):
+    guarded = with_real_pypi
     (source := tmp_path / "source").mkdir()
     (source / "plain.py").write_text("")
     (source / "pyproject.toml").write_text(
@@ -107,6 +106,46 @@ def test_a_source_package_gets_build_tools_that_the_environment_lacks(machine, g
     )
     machine.gpuenv("add", "--env", guarded, source)
     assert "plain" in versions(guarded) and "hatchling" not in versions(guarded)
+
+
+def setup_folder(folder, name, first_line="", needs=()):
+    folder.mkdir()
+    (folder / f"{name}.py").touch()
+    arguments = f"name={name!r}, version='1', py_modules=[{name!r}], install_requires={list(needs)}"
+    (folder / "setup.py").write_text(f"{first_line}\nfrom setuptools import setup\nsetup({arguments})\n")
+    return folder
+
+
+@pytest.fixture
+def with_real_pypi(machine, guarded):
+    del machine.environ["UV_DEFAULT_INDEX"]
+    machine.environ |= {name: os.environ[name] for name in ("UV_DEFAULT_INDEX",) if name in os.environ}
+    return guarded
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("flags", [(), ("-e",)])
+def test_folders_that_tell_their_names_only_beside_torch_are_built(machine, with_real_pypi, tmp_path, flags):
+    repo = setup_folder(tmp_path / "repo", "outer", needs=["iniconfig"])
+    first, second = (setup_folder(repo / name, name, "import torch") for name in ("raster_more", "raster"))
+    arguments = ("add", "--env", with_real_pypi, repo, first, *flags, second)
+    assert "iniconfig" in {package["name"] for package in machine.json(*arguments, "--resolve")["packages"]}
+    machine.gpuenv(*arguments)
+    check(with_real_pypi / "bin/python", "-c", "import outer, raster, raster_more, iniconfig")
+
+
+@pytest.mark.downloads
+def test_a_nameless_folder_builds_beside_an_installed_setuptools(machine, with_real_pypi, tmp_path):
+    machine.gpuenv("add", "--env", with_real_pypi, "setuptools")
+    machine.gpuenv("add", "--env", with_real_pypi, setup_folder(tmp_path / "source", "plain"))
+    assert "plain" in versions(with_real_pypi)
+
+
+@pytest.mark.downloads
+def test_a_nameless_folder_that_cannot_build_says_why_and_changes_nothing(machine, with_real_pypi, tmp_path):
+    before, source = files_of(with_real_pypi), setup_folder(tmp_path / "source", "plain", "import not_there")
+    assert "not_there" in machine.gpuenv("add", "--env", with_real_pypi, source, status=1).stderr
+    assert files_of(with_real_pypi) == before
 
 
 @pytest.mark.parametrize("setup", [SETUP, pytest.param(TORCH_SETUP, marks=pytest.mark.torch)], ids=["nvcc", "torch"])

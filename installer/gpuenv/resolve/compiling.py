@@ -26,6 +26,7 @@ from gpuenv.textfiles import read_toml
 from gpuenv.versions import major_minor, numbers
 
 _FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
+_FAILED_NAMELESS = re.compile(r"^error: (The build backend returned|Failed to \w+ requirements from)", re.MULTILINE)
 
 
 class Unsolved(GpuenvError):
@@ -33,7 +34,7 @@ class Unsolved(GpuenvError):
 
 
 class Unbuilt(GpuenvError):
-    """A source package could not tell its needs. The message is uv's name for it."""
+    """A source package could not tell its needs. The message is uv's name for it, or empty if it has none yet."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,8 @@ def _preferred(versions: Mapping[str, str]) -> str:
 def _failure(uv: Uv, outcome: processes.Outcome) -> GpuenvError:
     if failed := _FAILED_BUILD.search(outcome.stderr):
         return Unbuilt(failed[1], output=outcome.stderr)
+    if _FAILED_NAMELESS.search(outcome.stderr):
+        return Unbuilt("", output=outcome.stderr)
     if "No solution found" in outcome.stderr and not uv.was_turned_away(outcome):
         said = re.sub(r"\{[^{}]*\}", "", outcome.stderr.partition("No solution found")[2].partition("\n")[2])
         return Unsolved(without_credentials(" ".join(said.split()).removeprefix("cause: ")), output=outcome.stderr)

@@ -169,8 +169,9 @@ class Solver:
             try:
                 answer = self._ask(plan, replace(question, roots=roots, links=stand_ins.places()))
             except Unbuilt as failure:
-                needs_framework |= bool(re.search(rf"\b{FRAMEWORK.name}\b", failure.output))
-                self._set_aside(failure, workload, stand_ins, sources, unread)
+                for each in [failure] if failure.message else self._traced(failure, plan, unread):
+                    needs_framework |= bool(re.search(rf"\b{FRAMEWORK.name}\b", each.output))
+                    self._set_aside(each, workload, stand_ins, sources, unread)
                 continue
             packages = {
                 n: sources[n] if n in sources and sources[n].version == p.version else p
@@ -188,6 +189,23 @@ class Solver:
             self._bindings[roots] = bind(roots, self._situation, self.resolver)
         return self._bindings[roots]
 
+    def _traced(self, failure: Unbuilt, plan: Plan, unread: Sequence[Wish]) -> list[Unbuilt]:
+        """uv does not say which folder or URL failed before it told its name, so each is asked alone."""
+        suspects = [wish for wish in (plan.workload or NOTHING_NAMED).roots if wish.location and wish not in unread]
+        outputs = {wish: output for wish in suspects if (output := self._failure_alone(plan, wish))}
+        # If none fails alone, the empty stand-in of an installed build tool got into the build.
+        outputs = outputs or {wish: failure.output for wish in suspects if not wish.name}
+        if not outputs:
+            raise build_failure(failure.output)
+        return [Unbuilt(without_login(wish.location), output=output) for wish, output in outputs.items()]
+
+    def _failure_alone(self, plan: Plan, wish: Wish) -> str | None:
+        try:
+            self.resolver.ask(self._uv(plan), Question([str(wish)], options=["--no-deps"]))
+        except Unbuilt as failure:
+            return failure.output
+        return None
+
     @staticmethod
     def _set_aside(
         failure: Unbuilt, workload: Workload, stand_ins: StandIns, sources: dict[str, Locked], unread: list[Wish]
@@ -202,7 +220,8 @@ class Solver:
             and (w.name == name.partition(" ")[0] or without_login(w.location).startswith(place))
         ]
         if located:
-            unread.append(located[0])
+            # One folder may lie in another, or begin with its name.
+            unread.append(min(located, key=lambda wish: len(wish.location)))
         elif pinned and name not in sources:
             sources[name] = Locked(name, version, from_source=True)
             stand_ins.add(name, version)
