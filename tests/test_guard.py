@@ -97,15 +97,14 @@ def test_add_keeps_what_torch_itself_needs(machine, guarded, pypi):
 
 @pytest.mark.downloads
 def test_a_source_package_gets_build_tools_that_the_environment_lacks(machine, with_real_pypi, tmp_path):
-    guarded = with_real_pypi
     (source := tmp_path / "source").mkdir()
     (source / "plain.py").write_text("")
     (source / "pyproject.toml").write_text(
         '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
         '[project]\nname = "plain"\nversion = "1"\n'
     )
-    machine.gpuenv("add", "--env", guarded, source)
-    assert "plain" in versions(guarded) and "hatchling" not in versions(guarded)
+    machine.gpuenv("add", "--env", with_real_pypi, source)
+    assert "plain" in versions(with_real_pypi) and "hatchling" not in versions(with_real_pypi)
 
 
 def setup_folder(folder, name, first_line="", needs=()):

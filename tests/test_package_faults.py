@@ -18,7 +18,6 @@ from gpuenv.doctor.needed import known_packages
 from gpuenv.environment.distributions import allows, name_of
 from gpuenv.errors import GpuenvError
 from gpuenv.host.system import System
-from gpuenv.model.intent import Intent
 from gpuenv.model.request import Request
 from gpuenv.model.wishes import Wanted, Wish
 from gpuenv.verify.launching import _verdict
@@ -138,9 +137,7 @@ def test_a_package_that_was_asked_for_has_to_load_without_torch(llama_beside_tor
     case = llama_beside_torch
     system = SimulatedSystem(case.machine.environ, str(case.machine.root))
     situation = gather(case.env, Request(), system)
-    intent = Intent(wanted=Wanted((Wish("llama-cpp-python"),)))
-    state = replace(plan(host("sm_89", driver="595")).state, intent=intent)
-    asked = replace(situation, environment=replace(situation.environment, state=state))
+    asked = situation.intending(wanted=Wanted((Wish("llama-cpp-python"),)))
     (before,), (after,) = (known_packages(inspect(given, system)) for given in (situation, asked))
     assert (before.severity, after.severity) == ("info", "error") and after.repair
 

@@ -95,16 +95,15 @@ def known_packages(inspection: Inspection) -> Iterator[Problem]:
             missing += _unloadable(extension, inspection, extension.libraries, links)
         if not (missing := list(dict.fromkeys(missing))):
             continue
-        may_be_a_choice = _frameworks_libraries(inspection).keys() >= set(missing) and not _is_asked_for(
-            found, inspection
-        )
-        yield (_only_after_framework if may_be_a_choice else _missing)(inspection, found, missing)
+        if set(missing).issubset(_frameworks_libraries(inspection)) and not _is_asked_for(found, inspection):
+            yield _only_after_framework(inspection, found, missing)
+        else:
+            yield _missing(inspection, found, missing)
 
 
 def _is_asked_for(found: Present, inspection: Inspection) -> bool:
     """What gpuenv was told to install has to work on its own."""
-    intent = inspection.state.intent if inspection.state else None
-    return intent is not None and any(wish.name in (found.name, found.dist.name) for wish in intent.wanted.wishes)
+    return any(wish.name in (found.name, found.dist.name) for wish in inspection.situation.intent.wanted.wishes)
 
 
 def _only_after_framework(inspection: Inspection, found: Present, missing: list[str]) -> Problem:

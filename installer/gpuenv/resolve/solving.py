@@ -169,9 +169,14 @@ class Solver:
             try:
                 answer = self._ask(plan, replace(question, roots=roots, links=stand_ins.places()))
             except Unbuilt as failure:
-                for each in [failure] if failure.message else self._traced(failure, plan, unread):
-                    needs_framework |= bool(re.search(rf"\b{FRAMEWORK.name}\b", each.output))
-                    self._set_aside(each, workload, stand_ins, sources, unread)
+                if failure.message:
+                    self._set_aside(failure, workload, stand_ins, sources, unread)
+                    said = failure.output
+                else:
+                    failing = self._traced(failure, plan, unread)
+                    unread += failing
+                    said = "\n".join(failing.values())
+                needs_framework |= bool(re.search(rf"\b{FRAMEWORK.name}\b", said))
                 continue
             packages = {
                 n: sources[n] if n in sources and sources[n].version == p.version else p
@@ -189,15 +194,15 @@ class Solver:
             self._bindings[roots] = bind(roots, self._situation, self.resolver)
         return self._bindings[roots]
 
-    def _traced(self, failure: Unbuilt, plan: Plan, unread: Sequence[Wish]) -> list[Unbuilt]:
-        """uv does not say which folder or URL failed before it told its name, so each is asked alone."""
+    def _traced(self, failure: Unbuilt, plan: Plan, unread: Sequence[Wish]) -> dict[Wish, str]:
+        """The folders and URLs that fail, with uv's output. uv names none that has not told its name yet."""
         suspects = [wish for wish in (plan.workload or NOTHING_NAMED).roots if wish.location and wish not in unread]
         outputs = {wish: output for wish in suspects if (output := self._failure_alone(plan, wish))}
         # If none fails alone, the empty stand-in of an installed build tool got into the build.
         outputs = outputs or {wish: failure.output for wish in suspects if not wish.name}
         if not outputs:
             raise build_failure(failure.output)
-        return [Unbuilt(without_login(wish.location), output=output) for wish, output in outputs.items()]
+        return outputs
 
     def _failure_alone(self, plan: Plan, wish: Wish) -> str | None:
         try:
