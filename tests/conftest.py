@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from gpuenv.apply.index_settings import uv_variables
 from gpuenv.catalog.loader import load_recipes
+from gpuenv.clients.index_settings import uv_variables
 from support.machines import Machine
 from support.wheels import Index
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from gpuenv.apply.conda_settings import conda_settings
+from gpuenv.clients.conda_settings import conda_settings
 from gpuenv.environment.conda_records import read_conda_packages
 from gpuenv.toolchain.binaries import library_targets
 from support import consumers

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from gpuenv.apply.disk import check_space
-from gpuenv.apply.index_settings import uv_variables
+from gpuenv.clients.disk import check_space
+from gpuenv.clients.index_settings import uv_variables
 from gpuenv.errors import GpuenvError
 from support.machines import files_of, statuses
 from support.tools import activated, check, plain_venv, site_of, uv_install, versions

@@ -13,10 +13,12 @@ from support.tools import CHECKOUT
 
 PACKAGE = CHECKOUT / "installer/gpuenv"
 LAYERS = [
-    {"digests", "errors", "privacy", "processes", "progress", "records", "textfiles", "versions", "wording"},
+    {"digests", "errors", "privacy", "processes", "progress", "records", "textfiles", "urls", "versions", "wording"},
     {"model", "catalog"},
     {"host", "environment"},
     {"journal", "activation", "toolchain"},
+    {"clients"},
+    {"inputs"},
     {"rules"},
     {"facts"},
     {"frameworks"},

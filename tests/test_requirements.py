@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuenv.environment.requirements import read_wanted
-from gpuenv.environment.wish_text import parse_wish
 from gpuenv.errors import Refusal
+from gpuenv.inputs.requirements import read_wanted
+from gpuenv.inputs.wish_text import parse_wish
 from gpuenv.model.wishes import Wish
 from gpuenv.rules.ranges import could_meet, within
 

@@ -13,8 +13,8 @@ from uv import find_uv_bin
 
 from gpuenv.catalog import consistency
 from gpuenv.environment.facts import read_environment
-from gpuenv.environment.requirements import read_wanted
 from gpuenv.errors import Refusal
+from gpuenv.inputs.requirements import read_wanted
 from gpuenv.plan.guard import guard_lines
 from gpuenv.plan.planner import settle
 from gpuenv.rules.ranges import within

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from uv import find_uv_bin
 
-from gpuenv.apply.conda import Conda
+from gpuenv.clients.conda import Conda
 from gpuenv.environment.distributions import read_distributions
 from gpuenv.host.system import System
 from gpuenv.journal.transaction import Transaction

@@ -5,10 +5,11 @@ import shlex
 from pathlib import Path
 
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.environment.bundles import RECORD_FILE, InstalledBundle, bundle_folder, read_bundles
+from gpuenv.environment.bundles import RECORD_FILE, bundle_folder, read_bundles
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.extensions import wheel_library_folders
 from gpuenv.journal.transaction import Transaction
+from gpuenv.model.packs import InstalledBundle
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
 from gpuenv.records import encode

@@ -10,15 +10,16 @@ import platformdirs
 from gpuenv import processes
 from gpuenv.apply.archives import unpack
 from gpuenv.apply.bundle_launchers import library_folders_of, record_bundle, write_launchers
-from gpuenv.apply.downloads import Downloader
 from gpuenv.apply.releases import Release, read_release
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.environment.bundles import InstalledBundle, bundle_folder, read_bundles
+from gpuenv.clients.downloads import Downloader
+from gpuenv.environment.bundles import bundle_folder, read_bundles
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.journal.transaction import Transaction
 from gpuenv.model.activation import LIBRARY_PATH
+from gpuenv.model.packs import InstalledBundle
 from gpuenv.model.state import State
 from gpuenv.plan.bundles import choose_artifact
 from gpuenv.plan.model import Plan

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from gpuenv.activation.shells import SHELLS
 from gpuenv.activation.venv_scripts import own_script
-from gpuenv.apply.conda import Conda
-from gpuenv.apply.uv import Uv
+from gpuenv.clients.conda import Conda
+from gpuenv.clients.uv import Uv
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.journal.transaction import Transaction

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from gpuenv.apply.archives import unpack
 from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
-from gpuenv.apply.conda import Conda
 from gpuenv.apply.creation import create_environment
 from gpuenv.apply.locked import stage_lock
 from gpuenv.apply.relocation import relocate_scripts
@@ -18,7 +17,8 @@ from gpuenv.apply.toolkits import PrivatePrefixes, finish_toolchain, stage_priva
 from gpuenv.apply.wheels import Stage, Staged, stage_wheels
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.environment.bundles import InstalledBundle, bundle_folder, read_bundles
+from gpuenv.clients.conda import Conda
+from gpuenv.environment.bundles import bundle_folder, read_bundles
 from gpuenv.environment.conda_records import read_conda_packages
 from gpuenv.environment.distributions import matches
 from gpuenv.environment.facts import read_environment
@@ -30,9 +30,10 @@ from gpuenv.host.amd import node_order
 from gpuenv.host.system import System
 from gpuenv.journal.transaction import Transaction
 from gpuenv.journal.trees import sync_tree
+from gpuenv.model.packs import InstalledBundle, PackSource
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
-from gpuenv.plan.model import Packages, PackSource, Plan
+from gpuenv.plan.model import Packages, Plan
 from gpuenv.progress import Progress
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from gpuenv.apply.disk import check_space
-from gpuenv.apply.uv import Uv
 from gpuenv.apply.wheels import Stage
+from gpuenv.clients.disk import check_space
+from gpuenv.clients.uv import Uv
 from gpuenv.errors import GpuenvError
 from gpuenv.model.lock import Locked
 from gpuenv.model.wishes import Wish

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gpuenv.apply.downloads import Downloader
 from gpuenv.catalog.entries import Bundle
+from gpuenv.clients.downloads import Downloader
 from gpuenv.errors import GpuenvError
 from gpuenv.plan.bundles import Artifact
 from gpuenv.privacy import without_credentials

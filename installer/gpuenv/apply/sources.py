@@ -12,19 +12,20 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuenv.apply.index_settings import users_constraints
 from gpuenv.apply.locked import line_for
-from gpuenv.apply.stand_ins import StandIns
-from gpuenv.apply.uv import Uv
 from gpuenv.apply.wheels import Stage
 from gpuenv.catalog.package_entries import Variant
 from gpuenv.catalog.recipes import Recipes
+from gpuenv.clients.index_settings import users_constraints
+from gpuenv.clients.stand_ins import StandIns
+from gpuenv.clients.uv import Uv
 from gpuenv.environment.distributions import matches, name_of, read_distributions
 from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.model.lock import Lock, Locked
 from gpuenv.model.state import State
+from gpuenv.plan.guard import guarded_names
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
@@ -63,7 +64,7 @@ def stage_sources(stage: Stage, plan: Plan, recipes: Recipes, environ: Mapping[s
             if p.version and not p.direct and matches(p.name, held)
         ]
     )
-    stage.constrain([*workload.constraints, *users_constraints(plan.prefix.path, recipes, environ)])
+    stage.constrain([*workload.constraints, *users_constraints(plan.prefix.path, guarded_names(recipes), environ)])
     stage.constrain(
         [] if plan.state.build or FRAMEWORK.name in read_distributions(stage.site) else [f"{FRAMEWORK.name}<0"]
     )

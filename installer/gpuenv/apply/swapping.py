@@ -2,8 +2,8 @@
 
 from collections.abc import Container, Mapping
 
-from gpuenv.apply.conda import Conda
 from gpuenv.apply.wheels import Staged, remove_distributions
+from gpuenv.clients.conda import Conda
 from gpuenv.environment.conda_records import CondaPackage, owner_of, read_conda_packages
 from gpuenv.environment.distributions import all_records, normalise, read_distributions
 from gpuenv.errors import GpuenvError

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gpuenv.apply.conda import Conda
 from gpuenv.backends import GPU_BACKENDS, backend_named
 from gpuenv.catalog.recipes import Recipes
+from gpuenv.clients.conda import Conda
 from gpuenv.environment.conda_records import owner_of, read_conda_packages
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import TOOLKIT_KINDS

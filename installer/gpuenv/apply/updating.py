@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuenv.apply.downloads import Downloader
+from gpuenv.clients.downloads import Downloader
 from gpuenv.errors import Refusal
 from gpuenv.progress import Progress
 

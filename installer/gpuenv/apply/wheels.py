@@ -11,8 +11,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from gpuenv.apply.disk import check_space
-from gpuenv.apply.uv import Uv
+from gpuenv.clients.disk import check_space
+from gpuenv.clients.uv import Uv
 from gpuenv.environment.distributions import Distribution, allows, follow, matches, normalise, read_distributions
 from gpuenv.environment.prefix import read_prefix, site_for
 from gpuenv.frameworks import FRAMEWORK

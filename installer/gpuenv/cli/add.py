@@ -21,12 +21,12 @@ from gpuenv.cli.plans import plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
-from gpuenv.environment.conda_file import is_conda_file
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.requirements import read_wanted
 from gpuenv.environment.state import require_state
 from gpuenv.errors import Refusal
 from gpuenv.host.system import System
+from gpuenv.inputs.conda_file import is_conda_file
+from gpuenv.inputs.requirements import read_wanted
 from gpuenv.model.intent import Intent
 from gpuenv.model.request import Request
 from gpuenv.plan.additions import split_bundles

@@ -8,9 +8,9 @@ from gpuenv.cli.choosing import not_an_environment
 from gpuenv.cli.common import add_env, confirmed, path_to_change, warn
 from gpuenv.cli.terminal import show
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.project_files import project_around
 from gpuenv.environment.state import read_state
 from gpuenv.errors import GpuenvError
+from gpuenv.inputs.project_files import project_around
 from gpuenv.model.activation import LIBRARY_PATH
 
 

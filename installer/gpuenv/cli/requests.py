@@ -9,13 +9,13 @@ from gpuenv.catalog.loader import load_recipes
 from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import folder_url
 from gpuenv.cli.packages import package_request
-from gpuenv.environment.conda_file import is_conda_file, read_conda_file
 from gpuenv.environment.interpreters import requested_interpreter
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.project_files import project_lines, project_python, workspace_root
-from gpuenv.environment.requirements import read_wanted
 from gpuenv.errors import Refusal
 from gpuenv.host.profile import read_profiles
+from gpuenv.inputs.conda_file import is_conda_file, read_conda_file
+from gpuenv.inputs.project_files import project_lines, project_python, workspace_root
+from gpuenv.inputs.requirements import read_wanted
 from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter
 from gpuenv.model.request import Request

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuenv.digests import sha256_of
-from gpuenv.environment.bundles import InstalledBundle
 from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.model.packs import InstalledBundle
 from gpuenv.model.state import State
 from gpuenv.records import SCHEMA, decode
 

@@ -13,12 +13,13 @@ from gpuenv.errors import Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.notes import Notebook
+from gpuenv.model.packs import PackSource
 from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.state import State
 from gpuenv.model.toolchain import Toolchain
 from gpuenv.packs.manifest import Manifest
 from gpuenv.plan.arch_flag import ArchList
-from gpuenv.plan.model import Packages, PackSource, Plan
+from gpuenv.plan.model import Packages, Plan
 from gpuenv.plan.placement import check_folder_name, planned_prefix
 from gpuenv.plan.variables import Pinned, plan_activation
 from gpuenv.records import decode

@@ -10,10 +10,10 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuenv.apply.conda_settings import conda_settings
-from gpuenv.apply.downloads import Downloader
 from gpuenv.backends import GPU_BACKENDS
 from gpuenv.catalog.recipes import VENDOR_WHEELS, Recipes
+from gpuenv.clients.conda_settings import conda_settings
+from gpuenv.clients.downloads import Downloader
 from gpuenv.digests import sha256_of
 from gpuenv.environment.bundles import bundle_folder, read_bundles
 from gpuenv.environment.conda_records import read_conda_packages

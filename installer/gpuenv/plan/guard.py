@@ -24,6 +24,11 @@ def is_guarded(state: State | None) -> bool:
     return bool(state and GUARD_VARIABLES[0] in state.activation.prepends)
 
 
+def guarded_names(recipes: Recipes) -> tuple[str, ...]:
+    """Patterns for the packages whose versions are gpuenv's to decide."""
+    return (*FRAMEWORK.family, *recipes.names("guarded"))
+
+
 def stack_roots(environment: Environment, recipes: Recipes) -> list[str]:
     """Requirements that lead to the framework, the compiler and all their GPU wheels."""
     roots = [
@@ -44,7 +49,7 @@ def stack_lines(environment: Environment, recipes: Recipes) -> list[str]:
     """The framework's and the compiler's part of the guard."""
     installed, state = environment.distributions, environment.state
     reached, _ = follow(map(Requirement, stack_roots(environment, recipes)), installed, environment.prefix.python or "")
-    guarded = (*FRAMEWORK.family, *recipes.names("guarded"))
+    guarded = guarded_names(recipes)
     ranges = _companion_ranges(environment, recipes)
     lines = [ranges.get(name) or _exactly(installed[name]) for name in sorted(reached) if matches(name, guarded)]
     if state and state.toolchain:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuenv.environment.bundles import InstalledBundle
 from gpuenv.model.intent import Intent
 from gpuenv.model.lock import Lock
 from gpuenv.model.notes import Notes
+from gpuenv.model.packs import PackSource
 from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.state import State
 from gpuenv.model.wishes import Wanted, Wish
@@ -55,16 +55,6 @@ class ProjectEdit:
     path: Path
     before: str
     after: str
-
-
-@dataclass(frozen=True)
-class PackSource:
-    """Everything comes from this folder, with no network. The fields are those of the pack's manifest."""
-
-    folder: Path
-    conda: dict[str, tuple[str, ...]]
-    links: dict[str, str]
-    bundles: dict[str, InstalledBundle]
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from tomlkit.items import Array, InlineTable
 
 from gpuenv.catalog.recipes import VENDOR_WHEELS
 from gpuenv.environment.distributions import matches, name_of, normalise
-from gpuenv.environment.project_lines import OWN_GROUP
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
+from gpuenv.inputs.project_lines import OWN_GROUP
 from gpuenv.plan.asks import Pick
 from gpuenv.plan.model import NOTHING_NAMED, Plan, ProjectEdit
 from gpuenv.privacy import without_login

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuenv.environment.distributions import matches, name_of, normalise
-from gpuenv.environment.wish_text import parse_wish
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import known_as
+from gpuenv.inputs.wish_text import parse_wish
 from gpuenv.model.activation import Activation
 from gpuenv.model.intent import Intent
 from gpuenv.model.problem import Repair

@@ -7,9 +7,9 @@ from packaging.requirements import Requirement
 
 from gpuenv.environment.distributions import follow, location_of, matches, name_of, normalise
 from gpuenv.environment.facts import Environment
-from gpuenv.environment.wish_text import parse_wish
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
+from gpuenv.inputs.wish_text import parse_wish
 from gpuenv.model.builds import Build
 from gpuenv.model.intent import Intent
 from gpuenv.model.notes import Notebook, Notes

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpuenv.apply.uv import Uv
+from gpuenv.clients.uv import Uv
 from gpuenv.facts.situation import Situation
 from gpuenv.model.lock import Locked
 from gpuenv.model.wishes import Wish

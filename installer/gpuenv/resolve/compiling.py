@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
 from gpuenv import processes
-from gpuenv.apply.stand_ins import StandIns
-from gpuenv.apply.uv import Uv
-from gpuenv.environment.wish_text import file_name
+from gpuenv.clients.stand_ins import StandIns
+from gpuenv.clients.uv import Uv
 from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.lock import Locked
@@ -23,6 +22,7 @@ from gpuenv.plan.planner import Setting
 from gpuenv.privacy import without_credentials
 from gpuenv.rules.ranges import within
 from gpuenv.textfiles import read_toml
+from gpuenv.urls import file_name
 from gpuenv.versions import major_minor, numbers
 
 _FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")

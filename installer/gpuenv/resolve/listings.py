@@ -12,12 +12,12 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from gpuenv.environment.wish_text import file_name
 from gpuenv.model.builds import Stack
 from gpuenv.model.wishes import Wish
 from gpuenv.progress import Progress
 from gpuenv.rules.ranges import tag_fits, within
 from gpuenv.textfiles import decode_text
+from gpuenv.urls import file_name
 
 _LIMIT_MB = 32
 
@@ -50,7 +50,7 @@ class Listings:
         return self._pages[page]
 
     def _read(self, page: str) -> list[str]:
-        from gpuenv.apply.downloads import Downloader, NotFound  # Its HTTP client is slow to import.
+        from gpuenv.clients.downloads import Downloader, NotFound  # Its HTTP client is slow to import.
 
         downloader, copy = (
             Downloader(self._prefix, self._environ, Progress()),

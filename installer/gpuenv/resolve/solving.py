@@ -9,16 +9,17 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from gpuenv.apply.index_settings import users_constraints
-from gpuenv.apply.stand_ins import StandIns
-from gpuenv.apply.uv import Unreachable, Uv, build_failure
 from gpuenv.catalog.recipes import VENDOR_WHEELS, Recipes
+from gpuenv.clients.index_settings import users_constraints
+from gpuenv.clients.stand_ins import StandIns
+from gpuenv.clients.uv import Unreachable, Uv, build_failure
 from gpuenv.environment.distributions import follow, matches, name_of
 from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
 from gpuenv.model.lock import Locked
 from gpuenv.model.wishes import Wish
+from gpuenv.plan.guard import guarded_names
 from gpuenv.plan.model import NOTHING_NAMED, Plan, Workload
 from gpuenv.plan.planner import Setting
 from gpuenv.privacy import with_login_of, without_login
@@ -245,7 +246,7 @@ class Solver:
             raise error
 
     def _users_constraints(self) -> list[str]:
-        return users_constraints(self._prefix, self._situation.recipes, self._environ)
+        return users_constraints(self._prefix, guarded_names(self._situation.recipes), self._environ)
 
 
 def _exact_root(package: Locked) -> str:

@@ -7,13 +7,13 @@ from gpuenv.apply.executor import Applied, apply_plan, install_conda_first
 from gpuenv.doctor.audit import audit
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.environment.facts import read_environment
-from gpuenv.environment.project_files import project_around
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
+from gpuenv.inputs.project_files import project_around
 from gpuenv.journal.transaction import transaction
 from gpuenv.model.activation import ACTIVE
 from gpuenv.model.problem import Problem

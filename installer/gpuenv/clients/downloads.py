@@ -11,7 +11,7 @@ from urllib.request import url2pathname
 import requests
 import urllib3
 
-from gpuenv.apply.index_settings import uv_variables
+from gpuenv.clients.index_settings import uv_variables
 from gpuenv.digests import sha256_of
 from gpuenv.errors import GpuenvError
 from gpuenv.privacy import without_credentials

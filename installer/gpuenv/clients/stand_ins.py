@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from gpuenv.environment.distributions import Distribution
-from gpuenv.environment.wish_text import file_name
+from gpuenv.urls import file_name
 
 LAST_BUILD = "9999"
 """With the platform's most specific tag, this makes a stand-in win over a real wheel of its version."""

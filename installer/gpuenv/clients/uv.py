@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from gpuenv import processes
-from gpuenv.apply.index_settings import users_options, users_variables, uv_variables
+from gpuenv.clients.index_settings import users_options, users_variables, uv_variables
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import disk_full

@@ -14,6 +14,7 @@ from gpuenv.errors import Refusal
 from gpuenv.model.wishes import Wish
 from gpuenv.privacy import without_credentials
 from gpuenv.textfiles import read_toml
+from gpuenv.urls import file_name
 
 _URL = re.compile(r"(?:[a-z]+\+)?[a-z]+://|file:", re.IGNORECASE)
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
@@ -92,8 +93,3 @@ def _named_by_file(wish: Wish) -> Wish:
     except ValueError:
         return wish
     return replace(wish, name=name, specifier=f"=={version}")
-
-
-def file_name(url: str) -> str:
-    """The last part of its path."""
-    return unquote(urlsplit(url).path.rpartition("/")[2])

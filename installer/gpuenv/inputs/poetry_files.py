@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuenv.environment.distributions import normalise
-from gpuenv.environment.project_lines import OWN_GROUP, bound, located, with_login
+from gpuenv.inputs.project_lines import OWN_GROUP, bound, located, with_login
 from gpuenv.versions import numbers
 
 Table = Mapping[str, Any]

@@ -2,16 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.distributions import matches, normalise
 from gpuenv.environment.pip_config import config_folders, pip_settings
 from gpuenv.errors import Refusal
-from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.model.wishes import Wanted
 from gpuenv.textfiles import read_toml, read_user_text
@@ -111,13 +109,12 @@ def users_options(prefix: Path, environ: Mapping[str, str]) -> list[str]:
     return [option for option, value in settings.items() if (value or "").lower() in ("1", "true", "yes", "on")]
 
 
-def users_constraints(prefix: Path, recipes: Recipes, environ: Mapping[str, str]) -> list[str]:
+def users_constraints(prefix: Path, stack: Sequence[str], environ: Mapping[str, str]) -> list[str]:
     """The plain lines of their constraint files, less those about the GPU stack and any environment's guard."""
     files = [*pip_settings(prefix, environ).get("constraint", "").split(), *environ.get("UV_CONSTRAINT", "").split()]
     paths = (Path(unquote(file.removeprefix("file://"))) for file in dict.fromkeys(files))
     theirs = (path for path in paths if os.path.isfile(path) and not path.match(f"{OWN_FOLDER}/*"))
     lines = (line.partition(" #")[0].strip() for path in theirs for line in read_user_text(path, 4).splitlines())
-    stack = (*FRAMEWORK.family, *recipes.names("guarded"))
     return [line for line in lines if (name := re.match(r"\w[\w.-]*", line)) and not matches(normalise(name[0]), stack)]
 
 

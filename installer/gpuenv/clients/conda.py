@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuenv import processes
-from gpuenv.apply.conda_settings import CondaSettings, conda_settings
-from gpuenv.apply.disk import check_space
+from gpuenv.clients.conda_settings import CondaSettings, conda_settings
+from gpuenv.clients.disk import check_space
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import Transaction, disk_full
-from gpuenv.plan.model import PackSource
+from gpuenv.model.packs import PackSource
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
 from gpuenv.wording import some_of

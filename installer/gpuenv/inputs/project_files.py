@@ -11,9 +11,9 @@ from packaging.requirements import Requirement
 
 from gpuenv.environment.distributions import normalise
 from gpuenv.environment.interpreters import python_within
-from gpuenv.environment.poetry_files import poetry_lines, poetry_range, poetry_sources
-from gpuenv.environment.project_lines import OWN_GROUP, bound, located, with_login
 from gpuenv.errors import Refusal
+from gpuenv.inputs.poetry_files import poetry_lines, poetry_range, poetry_sources
+from gpuenv.inputs.project_lines import OWN_GROUP, bound, located, with_login
 from gpuenv.textfiles import read_toml, read_user_text
 
 Table = Mapping[str, Any]

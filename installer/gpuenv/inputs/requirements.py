@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gpuenv.environment.project_files import project_lines
-from gpuenv.environment.project_lines import BOUND_TO
-from gpuenv.environment.wish_text import parse_wish
 from gpuenv.errors import Refusal
+from gpuenv.inputs.project_files import project_lines
+from gpuenv.inputs.project_lines import BOUND_TO
+from gpuenv.inputs.wish_text import parse_wish
 from gpuenv.model.wishes import Wanted, Wish
 from gpuenv.textfiles import read_user_text
 
