@@ -28,12 +28,17 @@ def read_user_text(path: Path, limit_mb: int) -> str:
 
 
 def read_toml(path: Path, limit_mb: int = 1) -> dict[str, Any]:
+    return parse_toml(read_user_text(path, limit_mb), path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    """`path` is only for the error."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
     try:
-        return tomllib.loads(read_user_text(path, limit_mb))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Refusal(f"{path} is not valid TOML: {error}", "Correct the file or move it away.") from None

@@ -9,6 +9,7 @@ from gpuenv.apply.archives import unpack
 from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
 from gpuenv.apply.creation import create_environment
 from gpuenv.apply.locked import stage_lock
+from gpuenv.apply.projects import sync_project, write_project
 from gpuenv.apply.relocation import relocate_scripts
 from gpuenv.apply.settings import link_command, write_activation, write_guard, write_settings
 from gpuenv.apply.sources import has_sources, stage_sources
@@ -72,6 +73,9 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
         built = stage.finish(Packages(), ())
         warnings += swap_wheels(changes, prefix, built, conda, progress)
         incoming |= built.incoming
+    write_project(changes, plan)
+    if plan.is_synced_by_uv and plan.lock:
+        incoming |= sync_project(changes, plan, activated, progress)
     write_guard(changes, replace(read_environment(prefix.path), state=plan.state), recipes)
     bundles = {}
     for name in plan.bundles:

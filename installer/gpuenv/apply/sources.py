@@ -9,10 +9,10 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpuenv.apply.locked import line_for
+from gpuenv.apply.locked import line_for, users_uv
 from gpuenv.apply.wheels import Stage
 from gpuenv.catalog.package_entries import Variant
 from gpuenv.catalog.recipes import Recipes
@@ -45,7 +45,7 @@ def parallel_jobs(cpus: int, meminfo: str, cgroup_limit: str) -> int:
 
 def has_sources(plan: Plan) -> bool:
     """Whether anything must be built."""
-    return bool(plan.lock and (plan.lock.unread or _sources_of(plan.lock)))
+    return bool(plan.lock and not plan.is_synced_by_uv and (plan.lock.unread or _sources_of(plan.lock)))
 
 
 def _sources_of(lock: Lock) -> list[Locked]:
@@ -69,7 +69,8 @@ def stage_sources(stage: Stage, plan: Plan, recipes: Recipes, environ: Mapping[s
         [] if plan.state.build or FRAMEWORK.name in read_distributions(stage.site) else [f"{FRAMEWORK.name}<0"]
     )
     variants = {pick.distribution: pick.variant for pick in workload.picks}
-    plain = [line_for(package, workload.roots) for package in sources if package.name not in variants]
+    itself = [package for package in sources if plan.project and package.url == plan.project.folder.as_uri()]
+    plain = [line_for(p, workload.roots) for p in sources if p.name not in variants and p not in itself]
     jobs: list[tuple[list[str], Variant | None]] = [([*plain, *map(str, plan.lock.unread)], None)]
     jobs += (([line_for(p, workload.roots)], variants[p.name]) for p in sources if p.name in variants)
     for lines, variant in jobs:
@@ -77,6 +78,9 @@ def stage_sources(stage: Stage, plan: Plan, recipes: Recipes, environ: Mapping[s
             progress.step(f"Building {without_credentials(some_of([line.replace('===', ' ') for line in lines]))}")
             with tempfile.TemporaryDirectory(prefix="gpuenv-build-") as folder:
                 _build(stage, plan, lines, variant, environ, progress, Path(folder))
+    for package in itself:  # Its own metadata knows nothing of its sources, and its dependencies are there.
+        uv = users_uv(plan, build_variables(plan.state, environ), progress)
+        uv.install(stage.folder, [line_for(package, ())], stage.constraints, ["--no-deps"])
 
 
 def _build(
@@ -90,24 +94,17 @@ def _build(
 ) -> None:
     assert plan.workload
     own = own_variables(variant, plan.state, environ) if variant else {}
-    uv = Uv(
-        plan.prefix.path,
-        {**_defaults(plan.state), **environ, **own, **_linker_flags(environ)},
-        progress,
-        sources=plan.workload.sources,
-    )
+    uv = users_uv(plan, build_variables(plan.state, {**environ, **own}), progress)
     # uv does not know that a wheel it built depends on the framework, the targets, the switches and the run path.
     key = hashlib.sha256(repr((plan.state.build, plan.state.compile_archs, str(plan.prefix.path), own)).encode())
     uv.variables["UV_CACHE_DIR"] = str(uv.cache_folder() / "gpuenv-add" / key.hexdigest()[:12])
-    uv.variables["PYTHONPATH"] = str(folder)
     if tools := [
         text
         for text in (variant.build_requires if variant else ())
         if name_of(text) not in read_distributions(stage.site)
     ]:
         uv.install(stage.folder, tools, stage.constraints)
-    sites = (str(stage.site), str(plan.prefix.site))
-    (folder / "sitecustomize.py").write_text(f"import site\nfor folder in {sites!a}:\n    site.addsitedir(folder)\n")
+    show_environment_to_builds(uv, folder, [stage.site, plan.prefix.site])
     stand_ins = StandIns(folder, "py3-none-any")
     provided = [dist for name, dist in read_distributions(stage.site).items() if name in FRAMEWORK.family]
     for dist in provided:
@@ -126,6 +123,18 @@ def _build(
             uv.install(stage.folder, lines, stage.constraints, [options[1], "--no-build-isolation"])
         except GpuenvError as second:
             raise error if "ModuleNotFoundError" in second.output else second from None
+
+
+def build_variables(state: State, environ: Mapping[str, str]) -> dict[str, str]:
+    """`environ` holds the activation's variables."""
+    return {**_defaults(state), **environ, **_linker_flags(environ)}
+
+
+def show_environment_to_builds(uv: Uv, folder: Path, sites: Sequence[Path | None]) -> None:
+    """Behind its own tools, an isolated build then finds what is in these folders."""
+    script = f"import site\nfor folder in {tuple(map(str, sites))!a}:\n    site.addsitedir(folder)\n"
+    (folder / "sitecustomize.py").write_text(script)
+    uv.variables["PYTHONPATH"] = str(folder)
 
 
 def _linker_flags(environ: Mapping[str, str]) -> dict[str, str]:

@@ -20,6 +20,7 @@ from gpuenv.journal import snapshots
 from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
 from gpuenv.plan.model import Packages, Plan
+from gpuenv.privacy import concealed
 from gpuenv.progress import Progress
 from gpuenv.rules.ranges import within
 
@@ -65,6 +66,8 @@ class Stage:
         for name in surviving:
             snapshots.remove(staged[name].info)
         surviving |= {name: installed[name] for name in self._hidden - incoming.keys()}
+        for dist in incoming.values():
+            _conceal_origin(dist)
         (self.folder / ".lock").unlink(missing_ok=True)
         for name in _orphans(packages, gpu_stack, installed, surviving, incoming, self._python):
             del surviving[name]
@@ -124,6 +127,18 @@ def stage_wheels(
     if packages.pypi:
         uv.install(stage.folder, packages.requirements, stage.constraints)
     return stage.finish(packages, gpu_stack)
+
+
+def _conceal_origin(dist: Distribution) -> None:
+    """uv leaves a login out of the record of a package's URL, but no other secret."""
+    file = dist.info / "direct_url.json"
+    if not file.exists() or (text := concealed(file.read_text())) == file.read_text():
+        return
+    file.write_text(text)
+    record, listed = dist.info / "RECORD", f"{dist.info.name}/{file.name}"
+    lines = [f"{listed},," if line.startswith(f"{listed},") else line for line in record.read_text().splitlines()]
+    record.unlink()  # It may be a link into uv's cache.
+    record.write_text("".join(f"{line}\n" for line in lines))
 
 
 def _met(requirement: Requirement, installed: Mapping[str, Distribution]) -> bool:

@@ -16,7 +16,7 @@ from gpuenv.cli.common import (
     print_json,
     warn,
 )
-from gpuenv.cli.packages import add_package_arguments, depth_of, package_request
+from gpuenv.cli.packages import add_package_arguments, depth_of, package_request, purpose_for
 from gpuenv.cli.plans import plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
@@ -33,6 +33,7 @@ from gpuenv.plan.additions import split_bundles
 from gpuenv.workflows.changing import carry_out, verify_change
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.planning import plan_addition
+from gpuenv.workflows.projects import in_project, project_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,14 +55,17 @@ def run(options: argparse.Namespace) -> int:
     url, path, system = folder_url("--bundle-url", options.bundle_url), path_to_change(options), System()
     require_state(read_prefix(path))
     names, bundles = split_bundles(options.names, load_recipes())
-    wanted = read_wanted(names, options.editable, options.requirement)
+    wanted = read_wanted(names, options.editable, options.requirement, purpose_for(path, Request()))
     wanted = replace(wanted, wishes=tuple(replace(wish, added=True) for wish in wanted.wishes))
-    situation = gather(path, package_request(options, Request(Intent(wanted=wanted), adding=True)), system)
+    request = package_request(options, Request(Intent(wanted=wanted), adding=True))
+    if wanted and (project := project_of(path, system.environ)):
+        request = in_project(request, project, path, system.environ)
+    situation = gather(path, request, system)
     plan = replace(plan_addition(situation, depth_of(options)), bundles=bundles, bundle_url=url)
     if options.dry_run or options.resolve:
         return show_dry_run(plan, options)
     brings_gpu_code = plan.workload and any(not pick.kept for pick in plan.workload.picks)
-    if brings_gpu_code or len(plan.notes.reasons) > 1:
+    if brings_gpu_code or plan.project or len(plan.notes.reasons) > 1:
         print_plan(plan, sys.stderr, in_full=False)
     warn(*plan.notes.warnings)
     with showing_progress() as progress:

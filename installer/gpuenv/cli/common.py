@@ -13,7 +13,7 @@ from gpuenv.cli.choosing import chosen
 from gpuenv.cli.terminal import show
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import OWN_FOLDER
-from gpuenv.privacy import without_credentials
+from gpuenv.privacy import concealed, without_credentials
 from gpuenv.records import SCHEMA
 
 
@@ -49,7 +49,7 @@ def folder_url(flag: str, text: str | None) -> str | None:
 
 
 def print_json(content: Mapping[str, object]) -> None:
-    print(json.dumps({"schema": SCHEMA, **content}, indent=2))
+    print(concealed(json.dumps({"schema": SCHEMA, **content}, indent=2)))
 
 
 def warn(*texts: str) -> None:

@@ -10,7 +10,7 @@ from gpuenv.cli.terminal import show
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import read_state
 from gpuenv.errors import GpuenvError
-from gpuenv.inputs.project_files import project_around
+from gpuenv.inputs.projects import project_around
 from gpuenv.model.activation import LIBRARY_PATH
 
 

@@ -28,6 +28,7 @@ from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
+from gpuenv.model.request import Request
 from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.packs.manifest import read_pack
 from gpuenv.packs.planning import plan_from_pack
@@ -58,7 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="plan for the machines in this `detect --json` output; repeatable",
     )
     parser.add_argument(
-        "--project", metavar="DIR", help="install a uv or Poetry project's dependencies, and write what keeps them"
+        "--project", metavar="DIR", help="install a uv or Poetry project, and write what keeps its GPU builds"
+    )
+    parser.add_argument("--extra", action="append", default=[], metavar="NAME", help="a project's extra; repeatable")
+    parser.add_argument(
+        "--group", action="append", default=[], metavar="NAME", help="a project's dependency group; repeatable"
     )
     parser.add_argument("--yes", "-y", action="store_true", help="agree to every question")
     parser.add_argument("--python", metavar="X", help="the Python of a new environment: a version or a path")
@@ -92,6 +97,8 @@ def run(options: argparse.Namespace) -> int:
     request = install_request(options)
     path, system, stream = path_to_change(options), System(), sys.stderr if options.json else sys.stdout
     check_installable(read_prefix(path))
+    if _names_nothing(options, request):
+        return _install_nothing(options, path)
     situation = gather(path, request, system, reset=options.reset or options.from_pack is not None)
     _hint(options, situation)
     if options.from_pack is None:
@@ -118,10 +125,23 @@ def run(options: argparse.Namespace) -> int:
         print_stages(stages)
     if report_failed_stage(stages, flags_naming_it(options)):
         return 1
-    if plan.project_edit:
-        show("Run `uv sync` or `poetry lock` next: gpuenv writes no lock file, nor installs the project.", sys.stderr)
     if not options.json:
         show(f"Ready. Activate it with: {activation_command(change.plan, options.name)}")
+    return 0
+
+
+def _names_nothing(options: argparse.Namespace, request: Request) -> bool:
+    """Only an install with no file at all means the framework."""
+    intent = request.intent
+    asks_otherwise = intent.wanted or intent.channels or intent.release or intent.no_framework or intent.conda_framework
+    return bool(options.requirement) and not asks_otherwise
+
+
+def _install_nothing(options: argparse.Namespace, path: Path) -> int:
+    said = f"No package is listed in {some_of(options.requirement)}, so there is nothing to install."
+    if options.json:
+        print_json({"ok": True, "env": str(path), "requirements": [], "changed": False, "warnings": [said]})
+    show(said, sys.stderr if options.json else sys.stdout)
     return 0
 
 
@@ -140,8 +160,8 @@ def _hint(options: argparse.Namespace, situation: Situation) -> None:
 
 def _agreed(plan: Plan, situation: Situation) -> bool:
     """A project's file is never edited unasked. Replacing packages is asked about only where someone can answer."""
-    if plan.project_edit and plan.project_edit.after != plan.project_edit.before:
-        return confirmed(f"Make this edit to {plan.project_edit.path}?")
+    if edited := [str(edit.path) for edit in plan.project_edits if edit.after != edit.before and not edit.is_lock]:
+        return confirmed(f"Make this edit to {' and '.join(edited)}?")
     moving = {*plan.packages.replace, *(package.name for package in (plan.lock.incoming if plan.lock else ()))}
     at_stake = [name for name in sorted(moving) if name in situation.environment.distributions]
     at_stake = [name for name in at_stake if name == FRAMEWORK.name or situation.environment.conda_owns(name)]

@@ -1,10 +1,17 @@
 """The arguments that name packages, which `install` and `add` share."""
 
 import argparse
+import os
 from dataclasses import replace
+from pathlib import Path
 
 from gpuenv.cli.choosing import flags_naming_it
+from gpuenv.environment.interpreters import running_interpreter
+from gpuenv.environment.prefix import read_prefix
+from gpuenv.host.system import System
+from gpuenv.inputs.requirements import Purpose
 from gpuenv.model.request import Request
+from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.workflows.planning import Depth
 
 
@@ -45,6 +52,14 @@ def package_request(options: argparse.Namespace, request: Request) -> Request:
     ]
     typed = (*options.names, *files, *flags_naming_it(options))
     return replace(request, typed=typed, build=options.build, force=options.force)
+
+
+def purpose_for(path: Path, request: Request) -> Purpose:
+    """The Python and the machine that a lock is read for."""
+    python = read_prefix(path).python or (request.python or running_interpreter()).version
+    machines = request.intent.machines
+    machine, glibc = (machines[0].machine, machines[0].glibc) if machines else (os.uname().machine, System().glibc())
+    return Purpose(WheelTarget(python, machine, glibc or ""), request.selection)
 
 
 def depth_of(options: argparse.Namespace) -> Depth:

@@ -15,6 +15,7 @@ from gpuenv.cli.terminal import show
 from gpuenv.environment.distributions import name_of
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.model.lock import Lock
+from gpuenv.model.project import ProjectEdit
 from gpuenv.plan.model import NOTHING_NAMED, Plan
 from gpuenv.privacy import without_credentials, without_login
 from gpuenv.wording import counted, size_in_words
@@ -40,7 +41,7 @@ def plan_json(plan: Plan) -> dict[str, object]:
         **({"packages": _packages_json(plan), "download_size": _download_size(plan.lock)} if plan.lock else {}),
         "conda_packages": plan.conda_specs,
         "bundles": plan.bundles,
-        **({"project_file": without_credentials(plan.project_edit.after)} if plan.project_edit else {}),
+        **({"project_file": without_credentials(plan.project_edits[0].after)} if plan.project_edits else {}),
         "toolchain": toolchain and {"kind": toolchain.kind, "version": toolchain.version, "path": toolchain.base},
         "variables": state.activation.pinned(),
         "cleared": state.activation.clears,
@@ -63,8 +64,10 @@ def _packages_json(plan: Plan) -> list[dict[str, object]]:
     listed: list[dict[str, object]] = []
     for package in plan.lock.packages.values():
         server = urlsplit(package.url).netloc
-        index = package.origin or next(
-            (url for url in further if server and urlsplit(without_login(url)).netloc == server), None
+        index = (
+            package.origin
+            or package.index
+            or next((url for url in further if server and urlsplit(without_login(url)).netloc == server), None)
         )
         facts = {"index": index and without_credentials(index), "size": None if package.stays else package.size}
         listed.append({"name": package.name, "version": package.version, **facts, "installed": package.stays})
@@ -109,11 +112,15 @@ def print_plan(plan: Plan, stream: TextIO, in_full: bool, variables: bool = Fals
     for title, items in sections.items():
         lines += [title, *(f"  {item}" for item in items)] if items else []
     show(without_credentials("\n".join(lines)), stream)
-    if edit := plan.project_edit:
-        diff = difflib.unified_diff(
-            edit.before.splitlines(), edit.after.splitlines(), str(edit.path), str(edit.path), n=1, lineterm=""
-        )
-        print(without_credentials("\n".join(diff)), file=stream, flush=True)
+    for edit in (edit for edit in plan.project_edits if edit.after != edit.before):
+        print(without_credentials(_difference(edit)), file=stream, flush=True)
+
+
+def _difference(edit: ProjectEdit) -> str:
+    if edit.is_lock:
+        return f"{edit.path} is {'written' if edit.before is None else 'updated'}"
+    before, after = (edit.before or "").splitlines(), edit.after.splitlines()
+    return "\n".join(difflib.unified_diff(before, after, str(edit.path), str(edit.path), n=1, lineterm=""))
 
 
 def _by_origin(plan: Plan) -> dict[str, list[str]]:

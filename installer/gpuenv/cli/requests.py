@@ -8,18 +8,21 @@ from pathlib import Path
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import folder_url
-from gpuenv.cli.packages import package_request
+from gpuenv.cli.packages import package_request, purpose_for
+from gpuenv.environment.distributions import normalise
 from gpuenv.environment.interpreters import requested_interpreter
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import Refusal
 from gpuenv.host.profile import read_profiles
 from gpuenv.inputs.conda_file import is_conda_file, read_conda_file
-from gpuenv.inputs.project_files import project_lines, project_python, workspace_root
-from gpuenv.inputs.requirements import read_wanted
+from gpuenv.inputs.projects import allowed_python, pinned_python, read_project
+from gpuenv.inputs.requirements import python_of_lock, read_wanted
 from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter
+from gpuenv.model.project import Selection
 from gpuenv.model.request import Request
 from gpuenv.model.wishes import Wanted
+from gpuenv.workflows.projects import in_project, remembered_project
 
 _REQUIREMENT_FILES = ("pyproject.toml", "requirements.txt", "environment.yml", "environment.yaml", "pylock.toml")
 
@@ -35,7 +38,7 @@ def install_request(options: argparse.Namespace) -> Request:
     elif options.project:
         request = _with_project(request, options, Path(os.path.abspath(os.path.expanduser(options.project))))
     else:
-        request = replace(request, intent=replace(request.intent, wanted=_wanted(options)))
+        request = _with_files(request, options)
     return package_request(options, replace(request, conda=request.conda or options.name is not None))
 
 
@@ -54,44 +57,67 @@ def _from_flags(options: argparse.Namespace) -> Request:
     )
     python = requested_interpreter(options.python) if options.python is not None else None
     return Request(
-        intent, python, options.conda or options.conda_framework, upgrade=options.upgrade, nearest=options.nearest
+        intent,
+        python,
+        options.conda or options.conda_framework,
+        selection=Selection(_names(options.extra), _names(options.group)),
+        upgrade=options.upgrade,
+        nearest=options.nearest,
     )
 
 
-def _wanted(options: argparse.Namespace, section: tuple[Path, list[str]] | None = None) -> Wanted:
+def _names(values: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(normalise(name) for value in values for name in value.replace(",", " ").split()))
+
+
+def _wanted(request: Request, options: argparse.Namespace, section: tuple[Path, list[str]] | None = None) -> Wanted:
     files = [name for name in options.requirement if not is_conda_file(name)]
-    return read_wanted(options.names, options.editable, files, section)
+    purpose = purpose_for(chosen(options), request)
+    return read_wanted(options.names, options.editable, files, purpose, section)
+
+
+def _with_files(request: Request, options: argparse.Namespace) -> Request:
+    """An environment that remembers its project stays that project's."""
+    path, toml_files = chosen(options), [Path(name) for name in options.requirement if name.lower().endswith(".toml")]
+    if not request.python and not read_prefix(path).python:
+        python = next(filter(None, map(python_of_lock, toml_files)), None)
+        request = replace(request, python=Interpreter(python) if python else None)
+    project = None if options.reset or options.from_pack else remembered_project(path, os.environ)
+    if request.selection != Selection() and not toml_files and not project:
+        raise Refusal("--extra and --group choose from a project's file", "Name one, with --project or -r.")
+    if project and not toml_files and request.selection != Selection():
+        project, request = replace(project, selection=request.selection), replace(request, selection=Selection())
+    request = replace(request, intent=replace(request.intent, wanted=_wanted(request, options)))
+    return in_project(request, project, path, os.environ) if project else request
 
 
 def _with_conda_file(request: Request, options: argparse.Namespace, path: Path) -> Request:
     file, flags = read_conda_file(path, load_recipes()), request.intent
     if options.env is None and options.name is None:
         options.name, options.env = file.name, None if file.name else file.prefix
+    request = replace(request, python=request.python or (Interpreter(file.python) if file.python else None))
     intent = replace(
         flags,
         backend=flags.backend or (None if flags.arch else file.backend),
         conda_specs=tuple(file.specs),
         channels=tuple(file.channels),
-        wanted=replace(_wanted(options, (path, file.pip_lines)), runtime=file.runtime),
+        wanted=replace(_wanted(request, options, (path, file.pip_lines)), runtime=file.runtime),
     )
-    python = request.python or (Interpreter(file.python) if file.python else None)
-    return replace(
-        request, intent=intent, python=python, conda=True, readings=tuple(file.readings), variables=file.variables
-    )
+    return replace(request, intent=intent, conda=True, readings=tuple(file.readings), variables=file.variables)
 
 
 def _with_project(request: Request, options: argparse.Namespace, folder: Path) -> Request:
     folder = folder.parent if folder.name == "pyproject.toml" else folder
-    path = folder / "pyproject.toml"
-    lines = project_lines(path, development=True)
+    project = replace(read_project(folder / "pyproject.toml", request.selection, os.environ), is_named=True)
     if options.env is None and options.name is None:
-        options.env = str(workspace_root(folder) / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv"))
-    is_new = not read_prefix(chosen(options)).python
-    named = project_python(folder) if not request.python and (is_new or (folder / ".python-version").exists()) else None
-    python = request.python or (requested_interpreter(named, ".python-version:") if named else None)
-    return replace(
-        request, intent=replace(request.intent, wanted=_wanted(options, (path, lines))), python=python, project=folder
-    )
+        options.env = str(project.root / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv"))
+    path = chosen(options)
+    if not request.python:
+        named = pinned_python(project) or (None if read_prefix(path).python else allowed_python(project))
+        request = replace(request, python=requested_interpreter(named, ".python-version:") if named else None)
+    request = replace(request, selection=Selection())
+    request = replace(request, intent=replace(request.intent, wanted=_wanted(request, options)))
+    return in_project(request, project, path, os.environ)
 
 
 def mention_of_files() -> str | None:

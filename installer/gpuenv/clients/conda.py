@@ -14,7 +14,7 @@ from gpuenv.clients.disk import check_space
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import Transaction, disk_full
 from gpuenv.model.packs import PackSource
-from gpuenv.privacy import without_credentials
+from gpuenv.privacy import concealed, revealed, without_credentials
 from gpuenv.progress import Progress
 from gpuenv.wording import some_of
 
@@ -47,6 +47,7 @@ class Conda:
         check_space(folder, folder, size_mb, False, self._environ)
         draft = self._changes.scratch()
         self._rattler(draft, folder, self._pack.conda.get(folder.name, specs) if self._pack else specs, ())
+        _conceal_records(draft)
         (draft / _SPECS_FILE).write_text(wanted)
         return draft
 
@@ -63,22 +64,27 @@ class Conda:
                 (prefix / "conda-meta/history").touch()  # Its presence is what makes a folder a conda environment.
             if not tool:
                 self._rattler(prefix, prefix, install, remove, channels)
-                return
-            settings = conda_settings(prefix, self._environ)
-            variables = settings.variables | {
-                f"CONDA_OVERRIDE_{n[2:].upper()}": v for n, v in self._virtual.items() if n not in ("__unix", "__linux")
-            }
-            # --force leaves the packages that depend on these alone.
-            action = (
-                ["install", *_channel_option(settings.among(channels), variables), *install]
-                if install
-                else ["remove", "--force", *remove]
-            )
-            outcome = processes.run([tool, *action, "-y", "-p", prefix], timeout=None, environ=variables)
-            if not outcome.ok:
-                # The solver's explanation is a tree, of which only the first line says "error".
-                said = re.sub(r"(?m)^warning.*", "", outcome.stderr).strip()
-                raise self._failure(said or outcome.complaint(lines=10), install, remove, settings)
+            else:
+                self._with_tool(tool, install, remove, channels)
+            _conceal_records(prefix)
+
+    def _with_tool(self, tool: str, install: Sequence[str], remove: Sequence[str], channels: Sequence[str]) -> None:
+        prefix = self._changes.prefix
+        settings = conda_settings(prefix, self._environ)
+        variables = settings.variables | {
+            f"CONDA_OVERRIDE_{n[2:].upper()}": v for n, v in self._virtual.items() if n not in ("__unix", "__linux")
+        }
+        # --force leaves the packages that depend on these alone.
+        action = (
+            ["install", *_channel_option(settings.among(channels), variables), *map(revealed, install)]
+            if install
+            else ["remove", "--force", *remove]
+        )
+        outcome = processes.run([tool, *action, "-y", "-p", prefix], timeout=None, environ=variables)
+        if not outcome.ok:
+            # The solver's explanation is a tree, of which only the first line says "error".
+            said = re.sub(r"(?m)^warning.*", "", outcome.stderr).strip()
+            raise self._failure(said or outcome.complaint(lines=10), install, remove, settings)
 
     def _users_tool(self) -> str | None:
         named = (self._environ.get(name) for name in ("CONDA_EXE", "MAMBA_EXE"))
@@ -99,7 +105,7 @@ class Conda:
         job = {
             "prefix": str(prefix),
             "final_prefix": str(final_prefix),
-            "specs": specs,
+            "specs": list(map(revealed, specs)),
             "remove": remove,
             "virtual": self._virtual,
         }
@@ -132,6 +138,22 @@ class Conda:
             without_credentials(f"cannot {what}:{detail}"),
             "The environment is as it was. Check the names and versions, the network, and your .condarc.",
         )
+
+
+def scratch_python(folder: Path, version: str, glibc: str, environ: Mapping[str, str]) -> str:
+    """conda-forge's Python in a folder that is thrown away. Its download stays in the cache."""
+    home = folder / "python"
+    Conda(Transaction(home, "plan"), glibc, {}, environ, Progress())._rattler(home, home, [f"python={version}"], ())
+    return str(home / "bin/python")
+
+
+def _conceal_records(prefix: Path) -> None:
+    """conda's tools write a channel's address into their records, with some of the secrets that it may hold."""
+    for file in (*prefix.glob("conda-meta/*.json"), *prefix.glob("conda-meta/history")):
+        text = file.read_text(errors="surrogateescape")
+        if (cleaned := concealed(text)) != text:
+            file.unlink()  # The snapshot may hold a link to it.
+            file.write_text(cleaned, errors="surrogateescape")
 
 
 def _channel_option(channels: Sequence[str], variables: dict[str, str]) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuenv.environment.conda_files import read_conda_files
+from gpuenv.privacy import admitted, revealed
 
 CHANNEL = "conda-forge"
 
@@ -18,7 +19,8 @@ class CondaSettings:
 
     def among(self, channels: Sequence[str]) -> list[str]:
         """These channels, with the user's conda-forge in that one's place or else last."""
-        return list(dict.fromkeys(self.channel if name == CHANNEL else name for name in (*channels, CHANNEL)))
+        named = (self.channel if name == CHANNEL else name for name in (*channels, CHANNEL))
+        return list(dict.fromkeys(map(revealed, named)))
 
 
 def conda_settings(prefix: Path, environ: Mapping[str, str]) -> CondaSettings:
@@ -36,7 +38,7 @@ def conda_settings(prefix: Path, environ: Mapping[str, str]) -> CondaSettings:
     }
     if isinstance(certificate, str) and os.path.isfile(certificate):
         variables["SSL_CERT_FILE"] = certificate
-    return CondaSettings(os.path.expandvars(_channel(settings)), {**environ, **variables})
+    return CondaSettings(admitted(os.path.expandvars(_channel(settings))), {**environ, **variables})
 
 
 def _table(settings: Mapping[str, Any], key: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import urllib3
 from gpuenv.clients.index_settings import uv_variables
 from gpuenv.digests import sha256_of
 from gpuenv.errors import GpuenvError
-from gpuenv.privacy import without_credentials
+from gpuenv.privacy import revealed, without_credentials
 from gpuenv.progress import Progress
 
 ATTEMPTS = 4
@@ -77,7 +77,7 @@ class Downloader:
         variables = self._variables
         proxies = {scheme: variables.get(f"{scheme}_proxy", "") for scheme in ("http", "https")}
         return requests.get(
-            url,
+            revealed(url),
             headers={"Accept-Encoding": "identity", **headers},
             stream=True,
             timeout=int(variables.get("UV_HTTP_TIMEOUT") or 30),

@@ -12,6 +12,7 @@ from gpuenv.environment.pip_config import config_folders, pip_settings
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.model.wishes import Wanted
+from gpuenv.privacy import revealed
 from gpuenv.textfiles import read_toml, read_user_text
 
 # These say how to connect or where to keep files. The rest could change what is resolved.
@@ -34,18 +35,23 @@ _HARMLESS = (
 _OVERRULED = (
     "UV_CONSTRAINT",
     "UV_BUILD_CONSTRAINT",
+    "UV_FROZEN",
     "UV_LINK_MODE",
+    "UV_LOCKED",
+    "UV_NO_SYNC",
+    "UV_PROJECT",
     "UV_PYTHON",
     "UV_SYSTEM_PYTHON",
     "UV_TORCH_BACKEND",
+    "UV_WORKING_DIR",
 )
 # AMD's `rocm` source package would otherwise fail on a stale value.
 _MISLEADING = ("ROCM_SDK_TARGET_FAMILY", "PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX")
 
 
-def uv_variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
+def uv_variables(prefix: Path, environ: Mapping[str, str], folder: Path = Path()) -> dict[str, str]:
     """UV_DEFAULT_INDEX holds the PyPI mirror, if there is one. uv's own settings win over pip's."""
-    pip, uv = pip_settings(prefix, environ), _uv_settings(environ)
+    pip, uv = pip_settings(prefix, environ), _uv_settings(environ, folder)
     variables = {
         name: value
         for name, value in environ.items()
@@ -78,26 +84,61 @@ def uv_variables(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def users_variables(prefix: Path, environ: Mapping[str, str], sources: Wanted) -> dict[str, str]:
-    """For the user's own packages. uv reads its own settings, and pip's fill in what those leave open."""
-    pip, uv = pip_settings(prefix, environ), _uv_settings(environ)
-    variables = uv_variables(prefix, environ)
-    variables |= {name: value for name, value in environ.items() if name.startswith("UV_") and name not in _OVERRULED}
+def users_variables(prefix: Path, environ: Mapping[str, str], sources: Wanted, folder: Path = Path()) -> dict[str, str]:
+    """For the user's own packages. uv reads its own settings in `folder`, and pip's fill in what those leave open."""
+    pip, uv = pip_settings(prefix, environ), _uv_settings(environ, folder)
+    variables = uv_variables(prefix, environ, folder) | _users_own(environ)
     if "index-url" in uv and not (environ.get("UV_DEFAULT_INDEX") or environ.get("UV_INDEX_URL")):
         del variables["UV_DEFAULT_INDEX"]  # Under its own name, it keeps its credentials.
     if sources.index:
-        variables["UV_DEFAULT_INDEX"] = sources.index
-    own = any(map(environ.get, ("UV_INDEX", "UV_EXTRA_INDEX_URL"))) or uv.get("extra-index-url")
-    own = own or any(not index.get("default") and not index.get("explicit") for index in uv.get("index", ()))
-    further = [*sources.extra_indexes, *([] if own else pip.get("extra-index-url", "").split())]
-    if further and not own and "index-strategy" not in uv:
+        variables["UV_DEFAULT_INDEX"] = revealed(sources.index)
+    has_own, further = _has_further_indexes(uv, environ), list(map(revealed, sources.extra_indexes))
+    if sources.merges_indexes:
+        variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
+    elif not has_own:
+        further += pip.get("extra-index-url", "").split()
+    if further and not has_own and "index-strategy" not in uv and not sources.project_file:
         # pip would look in every index. This does too, but a private release still beats a newer public one.
         variables.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
-    links = [*sources.links, *environ.get("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]
+    links = [*map(revealed, sources.links), *environ.get("UV_FIND_LINKS", "").split(",")]
+    links += pip.get("find-links", "").split()
     return variables | {
         "UV_INDEX": " ".join([*environ.get("UV_INDEX", "").split(), *further]),
-        "UV_FIND_LINKS": ",".join(place for place in links if "://" in place or os.path.exists(place)),
+        "UV_FIND_LINKS": ",".join(filter(None, map(_as_link, links))),
     }
+
+
+def project_variables(prefix: Path, environ: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """For uv's project commands, which must decide as the user's own uv would. So no index of pip's counts."""
+    variables = uv_variables(prefix, environ, folder)
+    variables.pop("UV_DEFAULT_INDEX", None)
+    return variables | _users_own(environ) | {"UV_PROJECT_ENVIRONMENT": str(prefix)}
+
+
+def pips_indexes(prefix: Path, environ: Mapping[str, str]) -> Wanted:
+    """Those in pip's settings, where uv has no settings of its own for the same."""
+    pip, uv = pip_settings(prefix, environ), _uv_settings(environ, Path(os.devnull))
+    has_default = "index-url" in uv or environ.get("UV_DEFAULT_INDEX") or environ.get("UV_INDEX_URL")
+    further = () if _has_further_indexes(uv, environ) else pip.get("extra-index-url", "").split()
+    return Wanted(index="" if has_default else pip.get("index-url", ""), extra_indexes=tuple(further))
+
+
+def _users_own(environ: Mapping[str, str]) -> dict[str, str]:
+    own = {name: value for name, value in environ.items() if name.startswith("UV_") and name not in _OVERRULED}
+    return own | {name: os.path.abspath(own[name]) for name in ("UV_CACHE_DIR", "UV_CONFIG_FILE") if own.get(name)}
+
+
+def _has_further_indexes(uv: Mapping[str, Any], environ: Mapping[str, str]) -> bool:
+    if environ.get("UV_INDEX") or environ.get("UV_EXTRA_INDEX_URL") or uv.get("extra-index-url"):
+        return True
+    return any(not index.get("default") and not index.get("explicit") for index in uv.get("index", ()))
+
+
+def _as_link(place: str) -> str:
+    """Empty for a folder that does not exist, which pip passes over."""
+    if "://" in place:
+        return place
+    return os.path.abspath(place) if os.path.exists(place) else ""
 
 
 def users_options(prefix: Path, environ: Mapping[str, str]) -> list[str]:
@@ -118,10 +159,10 @@ def users_constraints(prefix: Path, stack: Sequence[str], environ: Mapping[str, 
     return [line for line in lines if (name := re.match(r"\w[\w.-]*", line)) and not matches(normalise(name[0]), stack)]
 
 
-def _uv_settings(environ: Mapping[str, str]) -> dict[str, Any]:
+def _uv_settings(environ: Mapping[str, str], project: Path) -> dict[str, Any]:
     system, user = config_folders()
     files = [Path("/etc/uv/uv.toml"), *(folder / "uv/uv.toml" for folder in (*reversed(system), user))]
-    files += [Path("pyproject.toml"), Path("uv.toml")]
+    files += [project / "pyproject.toml", project / "uv.toml"]
     if chosen := environ.get("UV_CONFIG_FILE"):
         files = [Path(chosen)]
     elif environ.get("UV_NO_CONFIG", "").lower() in ("1", "true"):

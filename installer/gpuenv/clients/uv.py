@@ -1,19 +1,22 @@
 """Running uv, and turning its failures into one clear error."""
 
 import re
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
 
 from gpuenv import processes
-from gpuenv.clients.index_settings import users_options, users_variables, uv_variables
+from gpuenv.clients.index_settings import project_variables, users_options, users_variables, uv_variables
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import disk_full
-from gpuenv.model.wishes import Wanted
-from gpuenv.privacy import without_credentials
+from gpuenv.model.lock import Locked
+from gpuenv.model.wishes import DEFAULT_INDEX, Wanted
+from gpuenv.privacy import expanded, revealed, with_addresses_revealed, without_credentials, without_login
 from gpuenv.progress import ALL_WHEELS, Progress
 from gpuenv.wording import some_of
 
@@ -41,18 +44,39 @@ class Uv:
         progress: Progress,
         index: str | None = None,
         sources: Wanted | None = None,
+        folder: Path | None = None,
     ) -> None:
-        self._prefix, self._progress, self._index = prefix, progress, index
+        """`folder` is where uv runs, and so finds a project's settings."""
+        self._prefix, self._progress, self._index, self._folder = prefix, progress, index, folder
         self._isolated = sources is None
-        # Addresses may hold passwords, so they stay off the command line.
-        self.variables = uv_variables(prefix, environ) if sources is None else users_variables(prefix, environ, sources)
-        if index and index.endswith((".html", ".whl")):
-            self.variables["UV_FIND_LINKS"] = index if index.endswith(".html") else ""
-        elif index:
-            self.variables["UV_DEFAULT_INDEX"] = index
-        self._options = [] if sources is None else users_options(prefix, environ)
+        self._options: list[str] = []
         self._sizes: dict[str, int] = {}
         self._fetched = 0
+        # Addresses may hold passwords, so they stay off the command line.
+        if sources is None:
+            self.variables = uv_variables(prefix, environ) | _only_index(index)
+            return
+        self._options = users_options(prefix, environ)
+        spelt_out = sources.with_addresses(lambda url: default_index(prefix, environ) if url == DEFAULT_INDEX else url)
+        self.variables = users_variables(prefix, environ, spelt_out, folder or Path())
+        if sources.fallback_indexes:
+            self._search_in_order(
+                [self.variables.get("UV_INDEX", ""), revealed(sources.index) or default_index(prefix, environ)],
+                list(map(revealed, spelt_out.fallback_indexes)),
+            )
+
+    @classmethod
+    def in_project(cls, prefix: Path, environ: Mapping[str, str], progress: Progress, folder: Path) -> "Uv":
+        """As the user's own uv would run in this project."""
+        uv = cls(prefix, environ, progress, folder=folder)
+        uv._isolated, uv.variables = False, project_variables(prefix, environ, folder)
+        return uv
+
+    def _search_in_order(self, first: Sequence[str], fallbacks: Sequence[str]) -> None:
+        """uv asks its default index last, so the last fallback takes that place."""
+        self.variables["UV_INDEX"] = " ".join([*first, *fallbacks[:-1]]).strip()
+        self.variables["UV_DEFAULT_INDEX"] = fallbacks[-1]
+        self.variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
 
     def run(self, *arguments: str | Path, links: Sequence[str] = ()) -> processes.Outcome:
         """`links` come on top of the user's own."""
@@ -75,6 +99,7 @@ class Uv:
             [*command, *arguments[:2], *own, *arguments[2:]],
             timeout=None,
             environ=variables,
+            cwd=self._folder,
             on_stderr_line=self._report,
         )
 
@@ -110,7 +135,7 @@ class Uv:
     ) -> str:
         """Install lines of a requirements file into `stage`, for the environment's Python. Returns uv's report."""
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="gpuenv-", suffix=".txt") as file:
-            file.writelines(f"{line}\n" for line in requirements)
+            file.writelines(f"{with_addresses_revealed(line)}\n" for line in requirements)
             file.flush()
             outcome = self.run(
                 *(
@@ -131,6 +156,19 @@ class Uv:
         raise self.explain(
             outcome, f"cannot install {some_of([line.partition(' --hash')[0] for line in requirements], most=8)}"
         )
+
+    def install_files(self, stage: Path, packages: Sequence[Locked], options: Sequence[str] = ()) -> str:
+        """Install exactly these files into `stage`. No index is asked. Returns uv's report."""
+        import tomlkit  # It is slow to import.
+
+        lock = {"lock-version": "1.0", "created-by": "gpuenv", "packages": list(map(_lock_entry, packages))}
+        with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
+            (file := Path(folder, "pylock.toml")).write_text(tomlkit.dumps(lock), encoding="utf-8")
+            python = read_prefix(self._prefix).interpreter
+            outcome = self.run("pip", "install", "--python", python, "--prefix", stage, "-r", file, *options)
+        if outcome.ok:
+            return outcome.stderr
+        raise self.explain(outcome, f"cannot install {some_of([package.name for package in packages], most=8)}")
 
     @staticmethod
     def was_turned_away(outcome: processes.Outcome) -> bool:
@@ -174,6 +212,32 @@ class Uv:
         lines = lines if len(lines) <= 12 else [*lines[:4], "...", *lines[-7:]]
         message = without_credentials(f"{summary}:" + "".join(f"\n  {line}" for line in lines))
         return kind(message, f"The environment is as it was. {hint}".strip(), outcome.stderr)
+
+
+def _only_index(index: str | None) -> dict[str, str]:
+    if not index or index.endswith(".whl"):
+        return {}
+    return {"UV_FIND_LINKS" if index.endswith(".html") else "UV_DEFAULT_INDEX": revealed(index)}
+
+
+def default_index(prefix: Path, environ: Mapping[str, str]) -> str:
+    """The URL of the user's mirror of PyPI, or else the one that uv has for PyPI."""
+    uv = Uv(prefix, environ, Progress())
+    if mirror := uv.variables.get("UV_DEFAULT_INDEX"):
+        return mirror
+    options = ("--emit-index-url", "--no-header", "--offline", f"--python={sys.executable}")
+    return uv.run("pip", "compile", "-", *options).stdout.split()[1]
+
+
+def _lock_entry(package: Locked) -> dict[str, object]:
+    """With its index, uv finds the file in its cache."""
+    url = revealed(package.url)
+    place = {"path": unquote(urlsplit(url).path)} if url.startswith("file:") else {"url": url}
+    file = {**place, "hashes": dict(digest.split(":", 1) for digest in package.hashes)}
+    entry = {"name": package.name, "version": package.version}
+    if "://" in expanded(package.index):
+        entry["index"] = without_login(revealed(package.index))
+    return {**entry, "sdist": file} if package.from_source else {**entry, "wheels": [file]}
 
 
 def build_failure(said: str) -> GpuenvError:

@@ -33,16 +33,12 @@ def requested_interpreter(text: str, origin: str = "--python") -> Interpreter:
     return Interpreter(found[1], os.path.abspath(program))
 
 
-def python_within(specifier: str) -> str | None:
-    """A version in that range, or None if the Python at hand will do."""
-    allowed = SpecifierSet(specifier)
-    if allowed.contains(platform.python_version()):
+def python_within(*specifiers: str) -> str | None:
+    """A version in one of these ranges, or None if the Python at hand will do."""
+    ranges = [SpecifierSet(specifier) for specifier in specifiers]
+    if any(allowed.contains(platform.python_version()) for allowed in ranges):
         return None
-    fitting = (
-        version
-        for version in ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8")
-        if allowed.contains(f"{version}.99") or allowed.contains(version)
-    )
-    if not (version := next(fitting, None)):
-        raise Refusal(f"no Python that gpuenv supports lies in {specifier}", "Widen that range.")
-    return version
+    for version in ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8"):
+        if any(allowed.contains(f"{version}.99") or allowed.contains(version) for allowed in ranges):
+            return version
+    raise Refusal(f"no Python that gpuenv supports lies in {' or '.join(specifiers)}", "Widen that range.")

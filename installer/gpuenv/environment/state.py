@@ -2,20 +2,29 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from gpuenv.environment.state_file import read_record, require_record
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
+from gpuenv.privacy import admitted
 from gpuenv.records import as_data, decode
 
 
 def read_state(prefix: Prefix) -> State | None:
-    return read_record(prefix, State)
+    state = read_record(prefix, State)
+    return state and _admitted(state)
 
 
 def require_state(prefix: Prefix) -> State:
-    return require_record(prefix, State)
+    return _admitted(require_record(prefix, State))
+
+
+def _admitted(state: State) -> State:
+    """A stored address may still hold a token, which must not be written again."""
+    mirror = state.index_url and admitted(state.index_url)
+    return replace(state, index_url=mirror, intent=state.intent and state.intent.admitted())
 
 
 def relocated(state: State, here: Path) -> State:

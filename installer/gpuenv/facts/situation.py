@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuenv.catalog.recipes import Recipes
+from gpuenv.environment.distributions import Distribution
 from gpuenv.environment.facts import Environment
 from gpuenv.model.builds import InstalledBuild
 from gpuenv.model.host import Host
@@ -40,6 +41,11 @@ class Situation:
     def target_hosts(self) -> tuple[Host, ...]:
         """The machines that the environment is for."""
         return self.intent.machines or (self.host,)
+
+    @property
+    def standing(self) -> Mapping[str, Distribution]:
+        """The installed packages that have a say in the plan. In a project, only its files have."""
+        return {} if self.request.project else self.environment.visible
 
     def intending(self, **parts: Any) -> "Situation":
         """The same, with these parts of the intent replaced."""

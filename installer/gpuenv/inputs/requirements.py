@@ -3,15 +3,18 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gpuenv.environment.interpreters import python_within
 from gpuenv.errors import Refusal
-from gpuenv.inputs.project_files import project_lines
-from gpuenv.inputs.project_lines import BOUND_TO
+from gpuenv.inputs.formats import refuse_by_name, refuse_conda_list
 from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.model.project import Selection
+from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.model.wishes import Wanted, Wish
-from gpuenv.textfiles import read_user_text
+from gpuenv.privacy import expanded
+from gpuenv.textfiles import read_toml, read_user_text
 
 LIMIT_MB, LIMIT_LINES, LIMIT_DEPTH = 16, 10_000, 20
 _OPTION = re.compile(r"(-[rcefi]|--[a-z-]+)[\s=]*(.*)", re.DOTALL)
@@ -20,17 +23,26 @@ _FOR_UV = ("--no-index", "--no-binary", "--only-binary", "--pre", "--require-has
 _WITHOUT_EFFECT = ("--prefer-binary", "--trusted-host", "--use-feature", "--no-cache-dir", "--no-build-isolation")
 
 
+@dataclass(frozen=True)
+class Purpose:
+    """What decides which entries of a pyproject.toml or a pylock.toml count."""
+
+    target: WheelTarget
+    selection: Selection = field(default_factory=Selection)
+
+
 def read_wanted(
     names: Iterable[str],
     editables: Iterable[str],
     files: Iterable[str],
+    purpose: Purpose,
     section: tuple[Path, Iterable[str]] | None = None,
 ) -> Wanted:
     """From the command line. Each file is read once, so that a pipe will do.
 
     `section` is a file and the requirement lines inside it, whose paths count from that file's folder.
     """
-    reader = _Reader()
+    reader = _Reader(purpose)
     reader.wishes += (parse_wish(name) for name in names)
     reader.wishes += (parse_wish(path, editable=True) for path in editables)
     for file in files:
@@ -40,15 +52,25 @@ def read_wanted(
     return replace(reader.sources, wishes=_once(reader.wishes), constraints=_once(reader.constraints))
 
 
+def python_of_lock(path: Path) -> str | None:
+    """One that this pylock.toml allows. None if the Python at hand will do, or the file is of another kind."""
+    data = read_toml(path, limit_mb=64)
+    try:
+        return python_within(data.get("requires-python", "")) if "lock-version" in data else None
+    except (ValueError, TypeError):
+        return None  # Reading the lock says what is wrong with it.
+
+
 def _once(wishes: Iterable[Wish]) -> tuple[Wish, ...]:
     return tuple(dict.fromkeys(wishes))
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, purpose: Purpose) -> None:
         self.wishes: list[Wish] = []
         self.constraints: list[Wish] = []
         self.sources = Wanted()
+        self._purpose = purpose
         self._open: list[Path] = []
         self._lines = 0
         self._base = Path()
@@ -56,12 +78,13 @@ class _Reader:
     def read_section(self, path: Path, lines: Iterable[str]) -> None:
         self._base = path.parent
         for line in lines:
-            try:
-                self._line(line, path, self.wishes)
-            except Refusal as refusal:
-                raise Refusal(f"{path}: {refusal.message}", refusal.hint) from None
+            self._read_line(line, path, 0, self.wishes)
 
     def read(self, path: Path, into: list[Wish]) -> None:
+        refuse_by_name(path)
+        if path.suffix.lower() == ".toml":
+            self._read_toml(Path(os.path.abspath(path)), into)
+            return
         if path.resolve() in self._open or len(self._open) > LIMIT_DEPTH:
             raise Refusal(f"{path} includes itself, or over {LIMIT_DEPTH} files in a chain", "Remove that -r or -c.")
         self._open.append(path.resolve())
@@ -71,33 +94,64 @@ class _Reader:
                 raise Refusal(
                     f"{path} is over the limit of {LIMIT_LINES} requirements", "Check that it is the right file."
                 )
-            try:
-                self._line(line, path, into)
-            except Refusal as refusal:
-                raise Refusal(f"{path}{f':{number}' if number else ''}: {refusal.message}", refusal.hint) from None
+            self._read_line(line, path, number, into)
         self._open.pop()
 
-    def _line(self, line: str, path: Path, into: list[Wish]) -> None:
+    def _read_toml(self, path: Path, into: list[Wish]) -> None:
+        # Their libraries are slow to import.
+        from gpuenv.inputs.projects import read_project_file
+        from gpuenv.inputs.pylock import locked_wishes, parse_lock
+
+        data, selection = read_toml(path, limit_mb=64), self._purpose.selection
+        if "lock-version" in data:
+            into += locked_wishes(parse_lock(data, path), path, self._purpose.target, selection)
+            return
+        wanted = read_project_file(path, selection)
+        if wanted.project_file and self.sources.project_file:
+            raise Refusal(f"{path} and {self.sources.project_file} each describe a project", "Name one, or use -e.")
+        into += wanted.wishes
+        self.constraints += wanted.constraints
+        self.sources = replace(
+            self.sources.then(wanted),
+            index=wanted.index or self.sources.index,
+            options=self.sources.options,
+            project_file=wanted.project_file or self.sources.project_file,
+        )
+
+    def _read_line(self, line: str, path: Path, number: int, into: list[Wish]) -> None:
+        try:
+            wish = self._interpret(_with_values(line), path, into)
+        except Refusal as refusal:
+            raise Refusal(f"{path}{f':{number}' if number else ''}: {refusal.message}", refusal.hint) from None
+        if wish:
+            into.append(replace(wish, origin=os.path.abspath(path), line=number))
+
+    def _interpret(self, line: str, path: Path, into: list[Wish]) -> Wish | None:
         found = _OPTION.fullmatch(line)
         if not found:
-            text = re.split(r"\s+--[a-z]", line)[0]
-            hashes, index = re.findall(r"--hash[= ]+(\w+:\w+)", line), line.partition(f" {BOUND_TO}=")[2]
-            into.append(replace(parse_wish(text, base=self._base), hashes=tuple(hashes), index=index))
-            return
+            text, hashes = re.split(r"\s+--[a-z]", line)[0], re.findall(r"--hash[= ]+(\w+:\w+)", line)
+            return replace(parse_wish(text, base=self._base), hashes=tuple(hashes))
         option, value = _LONG.get(found[1], found[1]), found[2].strip("'\"")
         if option == "--editable":
-            into.append(parse_wish(value, editable=True, base=self._base))
-        elif option in ("--requirement", "--constraint"):
-            self.read(
-                path.parent / os.path.expanduser(value.removeprefix("file:")),
-                into if option == "--requirement" else self.constraints,
-            )
+            return parse_wish(value, editable=True, base=self._base)
+        if option in ("--requirement", "--constraint"):
+            included = path.parent / os.path.expanduser(value.removeprefix("file:"))
+            self.read(included, into if option == "--requirement" else self.constraints)
         else:
             self.sources = _with_option(self.sources, option, value, path.parent)
+        return None
+
+
+def _with_values(line: str) -> str:
+    """Each `${VARIABLE}` gets its value, but for those in a server's address, where it may be a secret."""
+    words = re.split(r"(\s+)", line)
+    return "".join(word if re.search(r"(?<!file)://", expanded(word)) else expanded(word) for word in words)
 
 
 def _with_option(sources: Wanted, option: str, value: str, folder: Path) -> Wanted:
-    place = value if "://" in value else Path(os.path.abspath(folder / value)).as_uri()
+    place = (
+        value if "://" in expanded(value) or value.startswith("${") else Path(os.path.abspath(folder / value)).as_uri()
+    )
     if option == "--index-url":
         return replace(sources, index=place)
     if option == "--extra-index-url":
@@ -112,15 +166,13 @@ def _with_option(sources: Wanted, option: str, value: str, folder: Path) -> Want
 
 
 def _lines_of(path: Path) -> Iterator[tuple[int, str]]:
-    """Each with its number, which is 0 in files that are not made of lines."""
-    if path.suffix.lower() == ".toml":
-        yield from ((0, line) for line in project_lines(path))
-        return
-    joined = ""
-    for number, line in enumerate([*read_user_text(path, LIMIT_MB).split("\n"), ""], start=1):
+    """Each with its number, and with continued lines joined."""
+    text, joined = read_user_text(path, LIMIT_MB), ""
+    refuse_conda_list(path, text)
+    for number, line in enumerate([*text.split("\n"), ""], start=1):
         joined += re.sub(r"(^|\s)#.*", "", line).strip()
         if joined.endswith("\\"):
             joined = joined[:-1] + " "
         elif joined:
-            yield number, re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), joined.strip())
+            yield number, joined.strip()
             joined = ""

@@ -12,7 +12,7 @@ from packaging.utils import parse_wheel_filename
 from gpuenv.environment.distributions import normalise
 from gpuenv.errors import Refusal
 from gpuenv.model.wishes import Wish
-from gpuenv.privacy import without_credentials
+from gpuenv.privacy import expanded, without_credentials
 from gpuenv.textfiles import read_toml
 from gpuenv.urls import file_name
 
@@ -21,9 +21,9 @@ _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".zip")
 
 
 def parse_wish(text: str, editable: bool = False, base: Path = Path()) -> Wish:
-    """Paths count from `base`, which for pip is the working folder."""
+    """Paths count from `base`, which for pip is the working folder. A `${VARIABLE}` in a URL stays as it is."""
     text = text.strip()
-    if _URL.match(text):
+    if _URL.match(expanded(text)):
         return _from_url(text, editable)
     if " @ " not in text and "://" not in text and (editable or _looks_like_a_path(text)):
         return _from_path(os.path.join(base, os.path.expanduser(text)), editable)
@@ -89,7 +89,7 @@ def _from_path(text: str, editable: bool) -> Wish:
 
 def _named_by_file(wish: Wish) -> Wish:
     try:
-        name, version, _, _ = parse_wheel_filename(file_name(wish.location))
+        name, version, _, _ = parse_wheel_filename(file_name(expanded(wish.location)))
     except ValueError:
         return wish
     return replace(wish, name=name, specifier=f"=={version}")

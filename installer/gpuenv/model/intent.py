@@ -1,12 +1,13 @@
 """What the user asked for. What was detected is no part of it, and is detected again."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuenv.model.host import Host
+from gpuenv.model.project import ProjectLink
 from gpuenv.model.vendors import BackendName
 from gpuenv.model.wishes import Wanted
-from gpuenv.privacy import without_credentials
+from gpuenv.privacy import admitted, without_credentials
 from gpuenv.wording import counted, some_of
 
 
@@ -29,6 +30,18 @@ class Intent:
     channels: tuple[str, ...] = ()
     """Both are those of an environment.yml."""
     wanted: Wanted = field(default_factory=Wanted)
+    project: ProjectLink | None = None
+    """The project whose files say what is wanted."""
+
+    def admitted(self) -> "Intent":
+        """With the secrets taken out of every address. All that gpuenv stores or shows derives from this."""
+        return replace(
+            self,
+            index_url=self.index_url and admitted(self.index_url),
+            conda_specs=tuple(map(admitted, self.conda_specs)),
+            channels=tuple(map(admitted, self.channels)),
+            wanted=self.wanted.with_addresses(admitted),
+        )
 
     def as_flags(self) -> list[str]:
         """As the user would type it."""

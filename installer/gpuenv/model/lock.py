@@ -20,6 +20,13 @@ class Locked:
     """It was named by its location."""
     stays: bool = False
     """It is installed already."""
+    hashes: tuple[str, ...] = ()
+    """Of that file, each as `algorithm:digest`."""
+    index: str = ""
+    """The index that lists that file, where a project, a lock or a binding tells."""
+    exact: bool = False
+    """No other file will do, so it is not asked for by name."""
+    editable: bool = False
 
 
 @dataclass(frozen=True)

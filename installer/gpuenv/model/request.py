@@ -1,11 +1,11 @@
 """What one run is asked to do."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter
 from gpuenv.model.problem import Repair
+from gpuenv.model.project import Project, Selection
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,12 @@ class Request:
     """The intent as it is to be stored, where a repair plans with another."""
     adding: bool = False
     """Set by `add`, which keeps the runtime and the framework."""
-    project: Path | None = None
+    project: Project | None = None
+    """The uv or Poetry project that is to be edited with the environment."""
+    selection: Selection = field(default_factory=Selection)
+    """The extras and groups of a pyproject.toml or pylock.toml."""
+    relaxed: tuple[str, ...] = ()
+    """The packages whose pins have given way to --nearest."""
     readings: tuple[str, ...] = ()
     """How an environment.yml's GPU pins were read."""
     variables: dict[str, str] = field(default_factory=dict)

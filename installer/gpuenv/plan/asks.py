@@ -49,7 +49,7 @@ class Ask:
     def allowed(self) -> list[Variant]:
         """The variants that the wish names by their own name or extra, or else all that a plain name may mean."""
         variants, wish = self.package.variants, self.wish
-        if wish.index:  # Nobody else's wheel may stand in for it.
+        if wish.index or wish.file:  # Nobody else's wheel may stand in for it.
             variants = tuple(variant for variant in variants if not variant.index) or variants
         if wish.name not in (self.name, *self.package.aliases):
             return [v for v in variants if v.distribution_of(self.name) == wish.name]

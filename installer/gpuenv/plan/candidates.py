@@ -140,12 +140,15 @@ def with_nearest(setting: Setting, reading: Reading) -> Setting:
     wishes += (Wish(wish.name) for wish in reading.family if wish.name != build.package)
     tied = {ask.wish.name for ask in reading.asks if ask.package.extends_framework}
     rest = (w for w in wanted.wishes if w.name not in FRAMEWORK.family and w not in reading.runtime_pins)
-    wishes += (replace(w, specifier=w.releases.replace("==", ">="), hashes=()) if w.name in tied else w for w in rest)
+    wishes += (
+        replace(w, specifier=w.releases.replace("==", ">="), hashes=(), file="") if w.name in tied else w for w in rest
+    )
     limits = tuple(wish for wish in wanted.constraints if wish.name not in FRAMEWORK.family)
     said = f"{', '.join(map(str, (*reading.family, *reading.family_limits)))} cannot run here; {build} is the nearest"
     said += f", and the pins of {', '.join(sorted(tied))} give way with it" if tied else ""
+    situation = situation.intending(wanted=replace(wanted, wishes=tuple(wishes), constraints=limits))
     return setting._replace(
-        situation=situation.intending(wanted=replace(wanted, wishes=tuple(wishes), constraints=limits)),
+        situation=replace(situation, request=replace(situation.request, relaxed=(*FRAMEWORK.family, *sorted(tied)))),
         notes=setting.notes._replace(warnings=(*setting.notes.warnings, said)),
     )
 

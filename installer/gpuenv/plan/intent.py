@@ -11,7 +11,6 @@ from gpuenv.model.vendors import BackendName
 from gpuenv.model.wishes import Wanted
 from gpuenv.plan.arch_flag import parse_archs
 from gpuenv.plan.inference import infer_intent
-from gpuenv.privacy import without_login
 from gpuenv.rules.evidence import BACKEND_VARIABLE, backend_from_gpus, backend_from_variables
 
 
@@ -67,30 +66,23 @@ def _backend_asked_for(situation: Situation, recorded: BackendName) -> BackendNa
 def for_another_backend(intent: Intent, remembered: Intent) -> Intent:
     """What still makes sense: the release without its build tag, and a mirror only if it was named just now."""
     release = intent.release.partition("+")[0] if intent.release else None
-    return Intent(release=release, index_url=None if remembered.index_url else intent.index_url, wanted=intent.wanted)
+    mirror = None if remembered.index_url else intent.index_url
+    return Intent(release=release, index_url=mirror, wanted=intent.wanted, project=intent.project)
 
 
 def storable(intent: Intent) -> Intent:
-    """Without credentials, and with each kind of machine once."""
+    """Without what holds for one run alone, and with each kind of machine once."""
     machines = {repr(kind): kind for kind in map(_kind_of, intent.machines)}
-    wanted = Wanted(
-        tuple(
-            replace(wish, location=without_login(wish.location), index=without_login(wish.index))
-            for wish in intent.wanted.wishes
-        ),
-        tuple(wish for wish in intent.wanted.constraints if not wish.location),
-        extra_indexes=tuple(map(without_login, filter(None, (intent.wanted.index, *intent.wanted.extra_indexes)))),
-        links=tuple(map(without_login, intent.wanted.links)),
-        runtime=intent.wanted.runtime,
+    wanted = intent.wanted
+    lasting = Wanted(
+        wanted.wishes,
+        tuple(wish for wish in wanted.constraints if not wish.location),
+        extra_indexes=tuple(filter(None, (wanted.index, *wanted.extra_indexes))),
+        links=wanted.links,
+        runtime=wanted.runtime,
+        fallback_indexes=wanted.fallback_indexes,
     )
-    mirror = intent.index_url and without_login(intent.index_url)
-    return replace(
-        intent,
-        machines=tuple(machines.values()),
-        index_url=mirror,
-        wanted=wanted,
-        channels=tuple(map(without_login, intent.channels)),
-    )
+    return replace(intent, machines=tuple(machines.values()), wanted=lasting)
 
 
 def _kind_of(host: Host) -> Host:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gpuenv.model.intent import Intent
 from gpuenv.model.lock import Lock
 from gpuenv.model.notes import Notes
 from gpuenv.model.packs import PackSource
 from gpuenv.model.prefix import Interpreter, Prefix
+from gpuenv.model.project import Project, ProjectEdit
 from gpuenv.model.state import State
 from gpuenv.model.wishes import Wanted, Wish
 from gpuenv.plan.asks import Pick
@@ -40,7 +40,8 @@ class Workload:
 
     roots: tuple[Wish, ...]
     picks: tuple[Pick, ...]
-    constraints: tuple[str, ...]
+    own_constraints: tuple[str, ...]
+    users_constraints: tuple[str, ...]
     excludes: tuple[str, ...]
     sources: Wanted
     """Its indexes and options."""
@@ -48,13 +49,12 @@ class Workload:
     """The versions to keep where nothing calls for another."""
     met: bool
     """The environment has it all, so there is nothing to resolve."""
+    relaxed: tuple[str, ...] = ()
+    """The packages whose pins have given way."""
 
-
-@dataclass(frozen=True)
-class ProjectEdit:
-    path: Path
-    before: str
-    after: str
+    @property
+    def constraints(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.own_constraints, *self.users_constraints)))
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,18 @@ class Plan:
     bundle_url: str | None = None
     conda_first: tuple[str, ...] = ()
     """The user's conda packages, after which the rest is planned anew."""
-    project_edit: ProjectEdit | None = None
+    project: Project | None = None
+    project_edits: tuple[ProjectEdit, ...] = ()
+    """That of its own pyproject.toml comes first, and may change nothing."""
     moved_from: str | None = None
     """Where the venv's scripts still point."""
     workload: Workload | None = None
     lock: Lock | None = None
     """Set by resolving."""
+
+    @property
+    def is_synced_by_uv(self) -> bool:
+        return bool(self.project and self.project.tool == "uv")
 
     @property
     def conda_specs(self) -> tuple[str, ...]:
@@ -92,4 +98,4 @@ class Plan:
         return (*self.conda_first, *self.packages.conda, *(toolchain.from_conda_forge if toolchain else ()))
 
 
-NOTHING_NAMED = Workload((), (), (), (), Wanted(), {}, met=False)
+NOTHING_NAMED = Workload((), (), (), (), (), Wanted(), {}, met=False)

@@ -22,6 +22,7 @@ from gpuenv.plan.fit import misfits
 from gpuenv.plan.picking import Picker
 from gpuenv.plan.planner import Setting
 from gpuenv.plan.reading import Reading, read_wishes
+from gpuenv.privacy import expanded
 from gpuenv.rules.ranges import could_meet, tag_fits, within
 from gpuenv.versions import major_minor, major_of
 
@@ -153,7 +154,8 @@ def standing_demands(setting: Setting, picks: Iterable[Pick]) -> dict[str, str]:
     moving.update(situation.request.repair.replace if situation.request.repair else ())
     if moving:  # Their own dependencies move with them.
         moving |= follow(map(Requirement, moving), installed, setting.python.version)[0]
-    return {name: limit for name, limit in setting.needs.demands.items() if name not in moving}
+    staying = situation.standing.keys() - moving
+    return {name: limit for name, limit in setting.needs.demands.items() if name in staying}
 
 
 def _is_expected(pick: Pick, stack: Stack) -> bool:
@@ -178,6 +180,9 @@ def _moves(setting: Setting, stack: Stack) -> bool:
     situation = setting.situation
     if situation.request.upgrade:
         return False
+    project = situation.request.project
+    if project and stack.build and (locked := project.locked.get(FRAMEWORK.name)):
+        return all(version.partition("+")[0] != stack.build.release for version in locked)
     if situation.installed:
         return stack.label != situation.installed.version
     toolchain = situation.environment.toolchain
@@ -197,7 +202,8 @@ def is_described(stack: Stack, reading: Reading, setting: Setting) -> bool:
     wanted = situation.intent.wanted
     if wanted.runtime:
         return f"{stack.runtime.version}.".startswith(f"{wanted.runtime}.")
-    urls = [url for url in (wanted.index, *wanted.extra_indexes, *wanted.links) if is_vendors(url, situation.recipes)]
+    listed = (wanted.index, *wanted.extra_indexes, *wanted.links)
+    urls = [expanded(url) for url in listed if is_vendors(url, situation.recipes)]
     return all(
         tag_fits(url.rstrip("/").removesuffix(".html").rpartition("/")[2].rpartition("+")[2], stack) for url in urls
     )
@@ -205,7 +211,7 @@ def is_described(stack: Stack, reading: Reading, setting: Setting) -> bool:
 
 def is_vendors(url: str, recipes: Recipes) -> bool:
     """Whether the plan's own choice of index replaces this one."""
-    parts = urlsplit(url)
+    parts = urlsplit(expanded(url))
     return any(
         matches(place, recipes.names("vendor-hosts"))
         for place in (parts.hostname or "", f"{parts.hostname}{parts.path}")

@@ -42,7 +42,7 @@ def plan_packages(order: Order, provision: Provision, notes: Notebook) -> Packag
 def _pins(order: Order, build: Build) -> list[Pin]:
     situation = order.situation
     companions = list(build.companions if order.companions is None else order.companions)
-    if situation.request.repair:  # It brings no companion that was not there.
+    if situation.request.repair and not situation.request.project:  # It brings no companion that was not there.
         companions = [name for name in companions if name in situation.environment.distributions]
     mirrored = bool(situation.intent.index_url)
     pins = [pin_of(build, name, order.needs.archs, mirrored) for name in (build.package, *companions)]
@@ -81,11 +81,11 @@ def _tools(order: Order, toolchain: Toolchain | None, downloading: bool) -> Iter
     request, recipes, prefix = order.situation.request, order.situation.recipes, order.situation.environment.prefix
     if toolchain and (not request.repair or request.repair.toolchain):
         # Adopting an SDK in an existing environment downloads nothing, not even these.
-        if downloading or toolchain.conda_specs or not prefix.python:
+        if downloading or toolchain.conda_specs or request.project or not prefix.python:
             yield from recipes.names("build-tools")
         if order.stack.incoming:
             yield from recipes.names(f"{FRAMEWORK.name}-build-tools")
-    if not prefix.kind and not request.conda:
+    if not prefix.kind and not request.conda and not request.project:
         yield "pip"
 
 

@@ -29,6 +29,8 @@ class Reading:
     asks: tuple[Ask, ...]
     others: tuple[Wish, ...]
     constraints: tuple[Wish, ...]
+    locked: tuple[Wish, ...] = ()
+    """The versions in a project's lock."""
 
 
 def read_wishes(setting: Setting, learnt: Learnt) -> Reading:
@@ -54,6 +56,7 @@ def read_wishes(setting: Setting, learnt: Learnt) -> Reading:
         tuple(asks),
         tuple(wish for wish in wishes if id(wish) not in taken and (wish.location or wish.name not in asked)),
         tuple(wish for wish in constraints if wish.name not in FRAMEWORK.family),
+        tuple(_applying(situation.intent.wanted.preferred, setting.needs)),
     )
 
 
@@ -79,7 +82,8 @@ def _asks(setting: Setting, wishes: list[Wish], constraints: list[Wish], learnt:
     leaving = situation.request.repair.replace if situation.request.repair else ()
     present = {name: found for name, found in present.items() if found.dist.name not in leaving}
     located = {wish.name for wish in situation.intent.wanted.wishes if wish.location}
-    unnamed = [*sorted(learnt.arriving & known.keys()), *(name for name, found in present.items() if found.variant)]
+    standing = (name for name, found in present.items() if found.variant and found.dist.name in situation.standing)
+    unnamed = [*sorted(learnt.arriving & known.keys()), *standing]
     asks: dict[str, Ask] = {}
     for wish in (*(w for w in wishes if w.name in known), *(Wish(name) for name in unnamed if name not in located)):
         name, package = known[wish.name]

@@ -25,6 +25,8 @@ def repairing(situation: Situation, backend: BackendName, repair: Repair) -> Sit
     state, intent = _kept_from_before(situation, backend)
     wanted = Wanted(tuple(replace(parse_wish(text), added=True) for text in repair.packages))
     bare = situation.installed is None and not repair.packages
+    if situation.request.project:  # Its lock is made anew, so all that it asks for takes part.
+        wanted = replace(intent.wanted, wishes=(*wanted.wishes, *intent.wanted.wishes))
     planned_for = replace(intent, backend=backend, no_framework=bare, wanted=wanted)
     # Targets that were detected follow the hardware, while there is any.
     if state and state.archs and state.detected and not any(gpu.usable for gpu in situation.host.gpus):
@@ -47,7 +49,9 @@ def as_repair(plan: Plan, situation: Situation) -> Plan:
     """Adds the repair's own packages, and keeps what the repair was planned with out of the stored intent."""
     repair, intent, state = situation.request.repair, situation.request.before_repair, situation.environment.state
     assert repair
-    packages = _with_packages_of(repair, plan.packages, situation)
+    # A project's own files name what else the repair brings.
+    own = replace(repair, vendor=(), pypi=()) if situation.request.project else repair
+    packages = _with_packages_of(own, plan.packages, situation)
     warnings = (*plan.notes.warnings, *_orphaned_needs(situation, repair, packages))
     plan = replace(plan, packages=packages, notes=plan.notes._replace(warnings=warnings))
     if not plan.pins:

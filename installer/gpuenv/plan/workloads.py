@@ -1,16 +1,16 @@
 """Turn the best option into a plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from gpuenv.environment.distributions import follow, location_of, matches, name_of, normalise
+from gpuenv.environment.distributions import Distribution, follow, location_of, matches, name_of, normalise
 from gpuenv.environment.facts import Environment
 from gpuenv.facts.situation import Situation
-from gpuenv.frameworks import FRAMEWORK
+from gpuenv.frameworks import FRAMEWORK, known_as
 from gpuenv.inputs.wish_text import parse_wish
-from gpuenv.model.builds import Build
+from gpuenv.model.builds import Build, Stack
 from gpuenv.model.intent import Intent
 from gpuenv.model.notes import Notebook, Notes
 from gpuenv.model.wishes import Wanted, Wish
@@ -57,8 +57,9 @@ def _is_from_vendor(build: Build, situation: Situation) -> bool:
 def _companions(option: Option, learnt: Learnt) -> list[str]:
     """Those that are named, needed or installed; all of them where nothing at all is named."""
     situation, build = option.setting.situation, option.stack.build
-    wanted = {*learnt.arriving, *(wish.name for wish in option.reading.family), *situation.environment.distributions}
-    installing = not situation.request.adding and not situation.request.repair
+    wanted = {*learnt.arriving, *(wish.name for wish in option.reading.family)}
+    wanted |= situation.environment.distributions.keys() & situation.standing.keys()
+    installing = not (situation.request.adding or situation.request.repair or situation.request.project)
     nothing_named = installing and all(wish.added for wish in situation.intent.wanted.wishes)
     return [name for name in (build.companions if build else ()) if name in wanted or nothing_named]
 
@@ -68,11 +69,22 @@ def _beside_the_installed(option: Option, companions: list[str], notes: Notes) -
     assert situation.environment.state
     plan = plan_of_packages_alone(situation, situation.environment.state.backend)
     plan = replace(plan, notes=notes, state=replace(plan.state, intent=_with_additions(situation)))
+    if situation.request.project:
+        return replace(plan, packages=_as_install_would_pin(option, companions))
     absent = [name for name in companions if name not in situation.environment.distributions]
     if not build or not absent or not _is_from_vendor(build, situation):
         return plan
     vendor = tuple(pin_of(build, name, gpus, mirrored=True).requirement for name in absent)
     return replace(plan, packages=Packages(vendor, situation.intent.index_url or build.runtime.index))
+
+
+def _as_install_would_pin(option: Option, companions: list[str]) -> Packages:
+    """A project's file must name the whole stack, though `add` leaves that as it is."""
+    situation, stack = option.setting.situation, option.stack
+    known = known_as(situation.installed, option.setting.needs.machine, situation.recipes)
+    pinned = companions if known and _is_from_vendor(known, situation) else ()
+    packages = plan_around(option.setting, Stack.of(known) if known else stack, Notes(), pinned).packages
+    return replace(packages, replace=(), retire=(), size_mb=0)
 
 
 def _with_additions(situation: Situation) -> Intent:
@@ -82,7 +94,8 @@ def _with_additions(situation: Situation) -> Intent:
     named = {wish.name for wish in stored.wanted.wishes if not wish.added} - {""}
     kept = (wish for wish in situation.intent.wanted.wishes if wish.name != FRAMEWORK.name or not wish.added)
     wishes = [replace(wish, added=False) if wish.name in named else wish for wish in kept]
-    return storable(replace(stored, wanted=replace(situation.intent.wanted, wishes=tuple(wishes))))
+    wanted = replace(situation.intent.wanted, wishes=tuple(wishes))
+    return storable(replace(stored, wanted=wanted, project=situation.intent.project))
 
 
 def _rebuilt(option: Option) -> Iterator[str]:
@@ -99,7 +112,7 @@ def _workload(option: Option, companions: list[str], packages: Packages, learnt:
     roots += (_by_name_if_installed(wish, situation) for wish in reading.others)
     roots += (pick.root(gpus) for pick in picks if not pick.ask.named)
     roots += (Wish(wish.name, wish.extras, wish.releases) for wish in reading.family)
-    roots += (Wish(name) for name in companions if name not in installed or name in packages.replace)
+    roots += (Wish(name) for name in companions if name not in situation.standing or name in packages.replace)
     roots += (parse_wish(text) for pick in picks for text in pick.variant.requires if not pick.served)
     roots += (parse_wish(text) for pick in picks for text in pick.variant.headers if pick.compiles)
     excludes = [name for pick in option.picks for name in _stands_in_for(pick)]
@@ -113,12 +126,28 @@ def _workload(option: Option, companions: list[str], packages: Packages, learnt:
         or situation.request.project
         or any(wish.location for wish in roots)
     )
-    changing = changing or not installed.keys().isdisjoint(excludes)
+    changing = changing or _only_uv_can_tell(situation.intent.wanted) or not installed.keys().isdisjoint(excludes)
     met = not changing and all(normalise(need.name) in excludes for need in unmet)
     met = met and all(is_met_or_absent(str(wish), installed) for wish in reading.constraints if not wish.location)
+    theirs, preferences = tuple(map(str, reading.constraints)), _preferences(option)
+    met = met and all(_is_as_preferred(wish, installed, preferences) for wish in roots)
     return Workload(
-        tuple(roots), tuple(picks), constraints, tuple(excludes), _sources(situation), _preferences(option), met
+        *(tuple(roots), tuple(picks), constraints, theirs, tuple(excludes), _sources(situation), preferences),
+        met=met,
+        relaxed=situation.request.relaxed,
     )
+
+
+def _only_uv_can_tell(wanted: Wanted) -> bool:
+    """A pyproject.toml whose dependencies are dynamic."""
+    return bool(wanted.project_file) and not any(wish.origin.endswith("pyproject.toml") for wish in wanted.wishes)
+
+
+def _is_as_preferred(wish: Wish, installed: Mapping[str, Distribution], preferences: Mapping[str, str]) -> bool:
+    if not (dist := installed.get(wish.name)):
+        return True
+    in_a_range = not wish.ranges or any(within(dist.version, allowed) for allowed in wish.ranges)
+    return in_a_range and preferences.get(wish.name, dist.version) == dist.version
 
 
 def _takes_part(pick: Pick, situation: Situation) -> bool:
@@ -138,7 +167,7 @@ def _stands_in_for(pick: Pick) -> list[str]:
 
 def _by_name_if_installed(wish: Wish, situation: Situation) -> Wish:
     """A folder or URL that is merely remembered is not fetched again."""
-    if not wish.location:
+    if not wish.location or situation.request.project:
         return wish
     plain = wish.location.removeprefix("git+").partition("#")[0]
     for dist in situation.environment.distributions.values():
@@ -153,19 +182,19 @@ def _constraints(option: Option) -> tuple[str, ...]:
     situation, stack, recipes = option.setting.situation, option.stack, option.setting.situation.recipes
     environment, build = situation.environment, stack.build
     lines = limits_for(stack.runtime, option.setting.needs.archs, recipes)
-    if situation.request.adding:
+    if situation.request.adding and not situation.request.project:
         lines = [line for line in lines if is_met_or_absent(line, environment.distributions)]
         lines += (*stack_lines(environment, recipes), *_frameworks_needs(environment))
-    elif build and build.installed:
+    elif build and build.installed and not situation.request.project:
         lines += (line for line in stack_lines(environment, recipes) if name_of(line) in FRAMEWORK.family)
     if build and not _is_from_vendor(build, situation):
         builds = FRAMEWORK.builds(stack.runtime.backend, option.setting.needs.machine, recipes)
         lines += (name + companion_range(build, name, builds) for name in build.companions)
     lines += (text for pick in option.picks for text in pick.variant.constraints)
     lines += build.also if build else ()
-    if situation.request.adding:
+    if situation.request.adding and not situation.request.project:
         lines += (f"{p.distribution}=={p.ask.present.dist.version}" for p in option.picks if p.kept and p.ask.present)
-    return tuple(dict.fromkeys((*lines, *map(str, option.reading.constraints))))
+    return tuple(dict.fromkeys(lines))
 
 
 def _against_clashes(option: Option) -> Iterator[str]:
@@ -192,17 +221,24 @@ def _frameworks_needs(environment: Environment) -> Iterator[str]:
 
 def _sources(situation: Situation) -> Wanted:
     wanted, recipes = situation.intent.wanted, situation.recipes
+
+    def users(urls: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(url for url in urls if not is_vendors(url, recipes))
+
     return replace(
         wanted,
         index="" if is_vendors(wanted.index, recipes) else wanted.index,
-        extra_indexes=tuple(url for url in wanted.extra_indexes if not is_vendors(url, recipes)),
-        links=tuple(url for url in wanted.links if not is_vendors(url, recipes)),
+        extra_indexes=users(wanted.extra_indexes),
+        links=users(wanted.links),
+        fallback_indexes=users(wanted.fallback_indexes),
     )
 
 
 def _preferences(option: Option) -> dict[str, str]:
     situation = option.setting.situation
     preferred = {name: dist.version for name, dist in situation.environment.visible.items()}
+    if not situation.request.upgrade:
+        preferred |= {w.name: w.specifier.lstrip("=") for w in option.reading.locked if w.name not in FRAMEWORK.family}
     if situation.request.upgrade:
         moving = {*(wish.name for wish in situation.intent.wanted.wishes), *(p.distribution for p in option.picks)}
         preferred = {name: version for name, version in preferred.items() if name not in moving}

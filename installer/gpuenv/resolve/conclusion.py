@@ -18,6 +18,7 @@ from gpuenv.plan.guard import stack_roots
 from gpuenv.plan.model import Packages, Plan
 from gpuenv.plan.options import Option
 from gpuenv.plan.picking import Picker
+from gpuenv.plan.projects.finishing import with_project
 from gpuenv.resolve.compiling import Unsolved
 from gpuenv.resolve.freshness import feature_release
 from gpuenv.resolve.listings import Offer
@@ -56,7 +57,7 @@ def conclude(
         for host in learnt.unreachable
     )
     notes = plan.notes._replace(reasons=(*plan.notes.reasons, *reasons), warnings=(*plan.notes.warnings, *warnings))
-    return replace(plan, lock=lock, notes=notes)
+    return with_project(replace(plan, lock=lock, notes=notes), situation, solved.project_texts)
 
 
 def lock_of(plan: Plan, situation: Situation, solved: Solved) -> Lock:
@@ -131,6 +132,7 @@ def _held_back(plan: Plan, option: Option, lock: Lock, solver: Solver, offers: M
     wishes += option.reading.others
     incoming = {package.name: package for package in lock.incoming if not package.direct}
     free = [wish for wish in wishes if wish.name in incoming and not wish.specifier.startswith("==")]
+    free = [wish for wish in free if not wish.has_its_own_source and not option.setting.situation.request.project]
     python = max(option.setting.python.version, _CURRENT_PYTHON, key=numbers)
     for wish in free[:_MOST_EXPLAINED]:
         with contextlib.suppress(GpuenvError):

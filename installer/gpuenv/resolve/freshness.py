@@ -42,4 +42,6 @@ def _wanted(plan: Plan) -> list[Wish]:
     assert plan.workload
     libraries = {name_of(text) for pick in plan.workload.picks for text in pick.variant.requires}
     libraries |= {pick.distribution for pick in plan.workload.picks if not pick.ask.named}
-    return [w for w in plan.workload.roots if not w.location and w.name not in (*FRAMEWORK.family, *libraries)]
+    return [
+        w for w in plan.workload.roots if not w.has_its_own_source and w.name not in (*FRAMEWORK.family, *libraries)
+    ]

@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from gpuenv.model.builds import Stack
 from gpuenv.model.wishes import Wish
+from gpuenv.privacy import revealed
 from gpuenv.progress import Progress
 from gpuenv.rules.ranges import tag_fits, within
 from gpuenv.textfiles import decode_text
@@ -65,4 +66,4 @@ class Listings:
         except NotFound:
             return []
         links = re.findall(r"""href=["']([^"']+)""", decode_text(copy.read_bytes()))
-        return [urljoin(page, html.unescape(link)) for link in links]
+        return [urljoin(revealed(page), html.unescape(link)) for link in links]

@@ -48,7 +48,12 @@ class Search:
         situation = self._setting.situation
         if not plan.lock or not plan.workload or FRAMEWORK.name not in {p.name for p in plan.lock.incoming}:
             return plan
-        if situation.request.repair or situation.intent.release or self._is_pinned(plan.workload):
+        if (
+            situation.request.repair
+            or situation.request.project
+            or situation.intent.release
+            or self._is_pinned(plan.workload)
+        ):
             return plan
         try:
             floors = floors_for(plan, self._solvers[plan.prefix.python or ""], situation.recipes)
@@ -86,7 +91,7 @@ class Search:
     def _narrowed(self, group: list[Option], plan: Plan) -> Option | None:
         """The best option with the release of the framework that the packages' metadata leads to."""
         builds = [option.stack.build for option in group if option.stack.build]
-        if not builds or self._setting.situation.request.adding:
+        if not builds or self._setting.situation.request.adding or (len(builds) == 1 and builds[0].installed):
             return group[0]
         key = frozenset({repr(group[0].group[-1]), *(build.label for build in builds)})
         earlier = (release for known, release in self._probed.items() if key <= known)
@@ -123,7 +128,7 @@ class Search:
         """Note the GPU packages and the framework's family that arrive. Returns whether the plan must be made anew."""
         situation = option.setting.situation
         known, asked = situation.recipes.packages_by_name, {ask.name for ask in option.reading.asks}
-        installed, located = situation.environment.visible, {wish.name for wish in option.reading.others}
+        installed, located = situation.standing, {wish.name for wish in option.reading.others}
         arriving = {name for name in solved.packages if name in known and known[name][0] not in asked}
         arriving = {
             n for n in arriving - located if n not in installed or installed[n].version != solved.packages[n].version
@@ -146,7 +151,7 @@ class Search:
 
     def _offers(self, option: Option, plan: Plan) -> dict[str, Offer] | None:
         """The prebuilt wheels that the option counts on. Returns None if one turns out not to exist."""
-        accepts, offers = self._solver(option).resolver.accepts, {}
+        accepts, offers = self._solver(option).resolver.target.accepts, {}
         for pick in option.picks:
             for name in pick.bound:
                 wish = pick.root(()) if name == pick.distribution else Wish(name)
@@ -170,8 +175,17 @@ class Search:
     def _solver(self, option: Option) -> Solver:
         python = option.setting.python.version
         if python not in self._solvers:
-            self._solvers[python] = Solver(option.setting, self._folder)
+            self._solvers[python] = _solver_for(option.setting, self._folder)
         return self._solvers[python]
+
+
+def _solver_for(setting: Setting, folder: Path) -> Solver:
+    project = setting.situation.request.project
+    if not project or project.tool != "uv":
+        return Solver(setting, folder)
+    from gpuenv.resolve.uv_project import ProjectSolver  # tomlkit is slow to import.
+
+    return ProjectSolver(setting, folder)
 
 
 def _key(option: Option) -> tuple[object, ...]:

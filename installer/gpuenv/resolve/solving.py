@@ -1,8 +1,7 @@
 """Resolve one group of options loosely, or one option exactly."""
 
-import contextlib
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from packaging.requirements import Requirement
 from gpuenv.catalog.recipes import VENDOR_WHEELS, Recipes
 from gpuenv.clients.index_settings import users_constraints
 from gpuenv.clients.stand_ins import StandIns
-from gpuenv.clients.uv import Unreachable, Uv, build_failure
+from gpuenv.clients.uv import Uv, build_failure
 from gpuenv.environment.distributions import follow, matches, name_of
 from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
@@ -22,11 +21,11 @@ from gpuenv.model.wishes import Wish
 from gpuenv.plan.guard import guarded_names
 from gpuenv.plan.model import NOTHING_NAMED, Plan, Workload
 from gpuenv.plan.planner import Setting
-from gpuenv.privacy import with_login_of, without_login
+from gpuenv.privacy import revealed, with_login_of, without_login
 from gpuenv.progress import Progress
-from gpuenv.resolve.binding import bind
-from gpuenv.resolve.compiling import Question, Resolution, Resolver, Unbuilt
+from gpuenv.resolve.compiling import Question, Resolver, Unbuilt
 from gpuenv.resolve.listings import Offer
+from gpuenv.resolve.users_packages import UsersPackages
 from gpuenv.versions import numbers
 
 _MOST_UNBUILT = 20
@@ -37,6 +36,8 @@ class Solved(NamedTuple):
     unread: tuple[Wish, ...]
     needs_framework: bool
     dropped_extras: list[tuple[str, str]]
+    project_texts: Mapping[Path, str] = {}
+    """A uv project's files as they were locked, and that lock."""
 
 
 class Solver:
@@ -44,8 +45,13 @@ class Solver:
         self._situation, self.resolver = setting.situation, Resolver(setting, folder)
         self._prefix, self._environ = setting.situation.environment.prefix.path, setting.situation.environ
         self._newest: dict[tuple[str, str | None], Locked] = {}
-        self._bindings: dict[tuple[Wish, ...], dict[str, Locked]] = {}
-        self._offline = False
+        self._users = UsersPackages(setting.situation, self.resolver)
+
+    def _is_read_by_uv(self, wish: Wish) -> bool:
+        return self._users.is_read_by_uv(wish)
+
+    def _roots(self, plan: Plan) -> list[Wish]:
+        return [wish for wish in (plan.workload or NOTHING_NAMED).roots if not self._is_read_by_uv(wish)]
 
     def probe(self, plan: Plan, builds: Sequence[Build], offers: Mapping[str, Offer]) -> Solved:
         """With the framework free among these builds, each of which is only a stand-in."""
@@ -59,13 +65,13 @@ class Solver:
             stand_ins.add(name, offer.version.public)
         free = {*FRAMEWORK.family, *offers}
         question = Question(
-            [*(str(replace(w, specifier="") if w.name in offers else w) for w in workload.roots), FRAMEWORK.name],
+            [*(str(replace(w, specifier="") if w.name in offers else w) for w in self._roots(plan)), FRAMEWORK.name],
             [*(line for line in workload.constraints if name_of(line) not in free), self._among(builds)]
             + [f"{name}=={offer.version.public}" for name, offer in offers.items()],
             workload.excludes,
             {**workload.preferences, FRAMEWORK.name: builds[0].label},
         )
-        return self._solve(plan, question, stand_ins)
+        return self._solve(plan, question, stand_ins, offers)
 
     def _among(self, builds: Sequence[Build]) -> str:
         """A release that is newer than the recipes may come wherever PyPI's newest known one could."""
@@ -88,20 +94,25 @@ class Solver:
         bound |= {name: str(offer.version) for name, offer in offers.items()}
         own = [re.sub(rf"^({FRAMEWORK.name})==([\d.]+)$", r"\1===\2", text) for text in plan.packages.requirements]
         question = Question(
-            [*map(str, workload.roots), *own],
+            [*map(str, self._roots(plan)), *own],
             [*workload.constraints, *plan.packages.constraints, *more, *(f"{n}=={v}" for n, v in bound.items())],
             workload.excludes,
             workload.preferences,
         )
-        solved = self._solve(plan, question, stand_ins)
+        solved = self._solve(plan, question, stand_ins, offers)
         origins = {
             name: plan.packages.index for name, package in vendor.items() if self._is_vendors(package, solved, bound)
         }
-        origins |= {name: pick.index for pick in workload.picks for name in pick.bound if name in offers}
-        origins |= {name: plan.packages.index for name in offers if name not in origins}
-        return solved._replace(
-            packages={n: replace(p, origin=origins.get(n, p.origin)) for n, p in solved.packages.items()}
-        )
+        origins |= self._origins_of(plan, offers)
+        from_vendors = {
+            n: replace(p, origin=origins[n], exact=False) for n, p in solved.packages.items() if n in origins
+        }
+        return solved._replace(packages=solved.packages | from_vendors)
+
+    @staticmethod
+    def _origins_of(plan: Plan, offers: Iterable[str]) -> dict[str, str | None]:
+        own = {name: pick.index for pick in (plan.workload or NOTHING_NAMED).picks for name in pick.bound}
+        return {name: own.get(name, plan.packages.index) for name in offers}
 
     @staticmethod
     def _is_vendors(package: Locked, solved: Solved, bound: Container[str]) -> bool:
@@ -144,17 +155,16 @@ class Solver:
                 stand_ins.add_installed(dist)
         return stand_ins
 
-    def _solve(self, plan: Plan, question: Question, stand_ins: StandIns) -> Solved:
+    def _solve(self, plan: Plan, question: Question, stand_ins: StandIns, offers: Collection[str]) -> Solved:
         """A source package that cannot tell its needs yet gets a stand-in, or is left for the install."""
         workload = plan.workload or NOTHING_NAMED
-        bound = self._bound(workload)
-        compiled = (pick for pick in workload.picks if pick.compiles and pick.distribution not in bound)
+        bound = self._users.bound(plan, besides=offers)
+        compiled = (pick for pick in workload.picks if pick.compiles and pick.distribution not in bound.wishes)
         sources = {p.distribution: self.newest(plan, str(replace(p.root(()), extras=()))) for p in compiled}
         for source in sources.values():
             stand_ins.add(source.name, source.version)
         question = replace(
             question,
-            roots=[*question.roots, *map(_exact_root, bound.values())],
             constraints=[
                 *question.constraints,
                 *(f"{s.name}=={s.version}" for s in sources.values()),
@@ -168,8 +178,10 @@ class Solver:
             left_out = {str(wish) for wish in unread}
             roots = [*workload.sources.options, *(root for root in question.roots if root not in left_out)]
             try:
-                answer = self._ask(plan, replace(question, roots=roots, links=stand_ins.places()))
+                answer = self._users.ask(plan, replace(question, roots=roots), stand_ins, bound)
             except Unbuilt as failure:
+                if failure.message.partition("==")[0] in bound.wishes:
+                    raise build_failure(failure.output) from None
                 if failure.message:
                     self._set_aside(failure, workload, stand_ins, sources, unread)
                     said = failure.output
@@ -183,17 +195,10 @@ class Solver:
                 n: sources[n] if n in sources and sources[n].version == p.version else p
                 for n, p in answer.packages.items()
             }
-            packages |= {name: package for name, package in bound.items() if package.origin}
             return Solved(packages, tuple(unread), needs_framework, answer.dropped_extras)
         raise GpuenvError(
             f"over {_MOST_UNBUILT} source packages cannot tell their needs", "Add them in smaller groups."
         )
-
-    def _bound(self, workload: Workload) -> dict[str, Locked]:
-        roots = tuple(wish for wish in workload.roots if wish.index)
-        if roots not in self._bindings:
-            self._bindings[roots] = bind(roots, self._situation, self.resolver)
-        return self._bindings[roots]
 
     def _traced(self, failure: Unbuilt, plan: Plan, unread: Sequence[Wish]) -> dict[Wish, str]:
         """The folders and URLs that fail, with uv's output. uv names none that has not told its name yet."""
@@ -223,7 +228,7 @@ class Solver:
             for w in workload.roots
             if w.location
             and w not in unread
-            and (w.name == name.partition(" ")[0] or without_login(w.location).startswith(place))
+            and (w.name == name.partition(" ")[0] or without_login(revealed(w.location)).startswith(place))
         ]
         if located:
             # One folder may lie in another, or begin with its name.
@@ -234,26 +239,8 @@ class Solver:
         else:
             raise build_failure(failure.output)
 
-    def _ask(self, plan: Plan, question: Question) -> Resolution:
-        """What is installed or local resolves with no network."""
-        offline = replace(question, options=[*question.options, "--no-index"])
-        try:
-            return self.resolver.ask(self._uv(plan), offline if self._offline else question)
-        except Unreachable as error:
-            with contextlib.suppress(GpuenvError):
-                answer, self._offline = self.resolver.ask(self._uv(plan), offline), True
-                return answer
-            raise error
-
     def _users_constraints(self) -> list[str]:
         return users_constraints(self._prefix, guarded_names(self._situation.recipes), self._environ)
-
-
-def _exact_root(package: Locked) -> str:
-    """By its file, so that no other index can serve the name."""
-    if not package.origin:
-        return f"{package.name}=={package.version}"
-    return f"{package.name} @ {with_login_of(package.origin, package.url)}"
 
 
 def _companion_spans(builds: Iterable[Build]) -> dict[tuple[str, str], tuple[str, str]]:

@@ -13,7 +13,7 @@ from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
-from gpuenv.inputs.project_files import project_around
+from gpuenv.inputs.projects import project_around
 from gpuenv.journal.transaction import transaction
 from gpuenv.model.activation import ACTIVE
 from gpuenv.model.problem import Problem
@@ -43,20 +43,18 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
             # What conda brings counts as installed, so the wheels are chosen only now.
             install_conda_first(changes, plan, system, progress)
             situation = with_environment(situation, read_environment(plan.prefix.path))
-            plan = replace(plan_install(situation, "resolved", conda_is_done=True), project_edit=plan.project_edit)
+            plan = plan_install(situation, "resolved", conda_is_done=True)
         applied = apply_plan(changes, plan, situation.recipes, system, progress)
         after = _afterwards(plan, situation, system)
         wanted = {wish.name for wish in plan.workload.roots} if plan.workload else set()
         verdict = audit(after, plan.state, applied.incoming, wanted)
         if verdict.errors and not situation.request.force:
             raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(plan, applied)}")
-        if edit := plan.project_edit:
-            changes.edit_outside(edit.path, edit.before, edit.after)
     warnings = [*applied.warnings, *verdict.errors, *verdict.doubts]
-    if applied.incoming and not plan.project_edit and (project := project_around(plan.prefix.path)):
+    if applied.incoming and not plan.project and (project := project_around(plan.prefix.path)):
         warnings.append(
-            f"the next sync of {project} undoes this, unless the project names it. Add any packages to its "
-            f"pyproject.toml, and run `gpuenv install --project {shlex.quote(str(project))}`"
+            f"this environment belongs to the project in {project}, whose next sync undoes this. To make it last, run "
+            f"`gpuenv install --project {shlex.quote(str(project))}`"
         )
     return Change(plan, changes.changed, applied, tuple(warnings), after)
 

@@ -29,6 +29,7 @@ def gather(
 ) -> Situation:
     """The machine, the environment and the recipes, with the request completed from what is remembered."""
     backend_from_variables(system.environ)  # A misspelt backend is refused once, here.
+    request = replace(request, intent=request.intent.admitted())
     recipes, environment = load_recipes(), read_environment(path, ignore_state=ignore_state)
     # conda's own cloning rewrites its scripts.
     origin = moved_from(environment.prefix, environment.state) if environment.prefix.kind == "venv" else None

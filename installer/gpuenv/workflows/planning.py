@@ -2,7 +2,6 @@
 
 import functools
 import operator
-import os
 import re
 import shlex
 from dataclasses import replace
@@ -24,11 +23,13 @@ from gpuenv.plan.fixes import make_repair_plan
 from gpuenv.plan.model import Plan
 from gpuenv.plan.options import rank_options
 from gpuenv.plan.planner import Setting, make_plan, settle
+from gpuenv.plan.projects.finishing import with_project
 from gpuenv.plan.repairs import repairing
 from gpuenv.plan.workloads import plan_option
 from gpuenv.privacy import without_credentials
 from gpuenv.resolve.search import resolve, resolve_stack
 from gpuenv.rules.ranges import within
+from gpuenv.workflows.projects import repairing_its_project
 
 Depth = Literal["offline", "resolved", "listed"]
 """How far planning goes: no network; as far as installing needs; or to a list of every package."""
@@ -39,7 +40,7 @@ def plan_install(situation: Situation, depth: Depth = "offline", conda_is_done: 
     try:
         if not conda_is_done and lacks_conda_packages(situation):
             return with_conda_first(_plan_install(situation, "listed" if depth == "listed" else "offline"), situation)
-        return _with_project_edit(_plan_install(situation, depth), situation)
+        return _plan_install(situation, depth)
     except Refusal as refusal:
         if remembered := situation.request.remembered.as_flags():
             refusal.hint += (
@@ -48,17 +49,8 @@ def plan_install(situation: Situation, depth: Depth = "offline", conda_is_done: 
         raise
 
 
-def _with_project_edit(plan: Plan, situation: Situation) -> Plan:
-    if not situation.request.project:
-        return plan
-    from gpuenv.plan.projects import project_edit  # tomlkit is slow to import.
-
-    path = situation.request.project / "pyproject.toml"
-    return replace(plan, project_edit=project_edit(plan, situation, path, os.fsdecode(path.read_bytes())))
-
-
 def _plan_install(situation: Situation, depth: Depth) -> Plan:
-    if situation.intent.wanted:
+    if situation.intent.wanted or situation.request.project:
         return _plan_packages(settle(situation), depth)
     plan = make_plan(situation)
     if depth != "listed":
@@ -68,7 +60,10 @@ def _plan_install(situation: Situation, depth: Depth) -> Plan:
 
 
 def _plan_packages(setting: Setting, depth: Depth) -> Plan:
-    return plan_option(rank_options(setting, Learnt())[0], Learnt()) if depth == "offline" else resolve(setting)
+    if depth != "offline":
+        return resolve(setting)
+    option = rank_options(setting, Learnt())[0]
+    return with_project(plan_option(option, Learnt()), option.setting.situation, {})
 
 
 def plan_addition(situation: Situation, depth: Depth) -> Plan:
@@ -131,6 +126,8 @@ def plan_fix(situation: Situation, system: System, depth: Depth = "offline") -> 
     if not repairs:
         return problems, None
     backend, repair = inspection.backend or CPU, functools.reduce(operator.or_, repairs)
+    if in_project := repairing_its_project(situation, repair):
+        return problems, _plan_packages(settle(repairing(in_project, backend, repair)), depth)
     if repair.packages and depth != "offline":
         return problems, resolve(settle(repairing(situation, backend, repair)))
     return problems, make_repair_plan(situation, backend, repair)

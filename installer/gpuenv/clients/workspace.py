@@ -1,0 +1,106 @@
+"""uv's project commands, on a scratch copy of a project so that the user's files stay as they are."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from gpuenv import processes
+from gpuenv.clients.uv import Uv
+from gpuenv.errors import Refusal
+from gpuenv.model.project import Project, Selection
+from gpuenv.privacy import concealed, revealed, without_credentials
+from gpuenv.progress import Progress
+
+_ADDRESS_KEY = re.compile(r'\b((?:url|git) *= *")([^"\n]+)')
+
+
+def workspace_of(folder: Path, environ: Mapping[str, str]) -> tuple[Path, list[Path]]:
+    """The root of the project's workspace, and the folders of its members."""
+    uv, answers = Uv.in_project(Path(os.devnull), environ, Progress(), folder), []
+    for command in (("workspace", "dir"), ("workspace", "list", "--paths")):
+        outcome = uv.run(*command)
+        if not outcome.ok:
+            raise _unreadable(folder, outcome.stderr)
+        answers.append([Path(line) for line in outcome.stdout.splitlines()])
+    return answers[0][0], answers[1]
+
+
+def _unreadable(folder: Path, said: str) -> Refusal:
+    cause = said[max(said.find("error: "), 0) :].removeprefix("error: ").strip()
+    return Refusal(without_credentials(f"uv cannot read the project in {folder}: {cause}"), "Correct its files.")
+
+
+def selection_flags(selection: Selection) -> list[str]:
+    return [*(f"--extra={name}" for name in selection.extras), *(f"--group={name}" for name in selection.groups)]
+
+
+class ScratchProject:
+    """The file system as links, in which the project's own files are copies. Relative paths lead where they did."""
+
+    def __init__(self, project: Project, texts: Mapping[Path, str], scratch: Path) -> None:
+        self._project, self._top = project, Path(tempfile.mkdtemp(dir=scratch)).resolve()
+        copies = {*texts, project.lock_file}
+        folders = {parent for path in copies for parent in path.parents}
+        for folder in sorted(folders):
+            self.place_of(folder).mkdir(exist_ok=True)
+            with contextlib.suppress(PermissionError):  # A folder may be passed through and not listed.
+                for entry in set(folder.iterdir()) - folders - copies:
+                    self.place_of(entry).symlink_to(entry)
+        for path, text in texts.items():
+            shown = text if path == project.lock_file else _ADDRESS_KEY.sub(_with_secret, text)
+            self.place_of(path).write_text(shown, encoding="utf-8")
+
+    def place_of(self, path: Path) -> Path:
+        return self._top / path.relative_to("/")
+
+    def as_real(self, text: str) -> str:
+        """With the real paths in place of the copy's."""
+        return text.replace(self._top.as_uri(), "file://").replace(str(self._top), "")
+
+    def read(self, path: Path) -> str:
+        """One of the copies, fit to be written back."""
+        text = self.as_real(self.place_of(path).read_text(encoding="utf-8"))
+        return concealed(text, besides="".join(self._project.stored.values()))
+
+    def uv(self, prefix: Path, environ: Mapping[str, str]) -> Uv:
+        return Uv.in_project(prefix, environ, Progress(), self.place_of(self._project.folder))
+
+    def run(self, uv: Uv, *arguments: str | Path, links: Sequence[str] = ()) -> processes.Outcome:
+        outcome = uv.run(*arguments, links=links)
+        return outcome._replace(stderr=self.as_real(outcome.stderr))
+
+    def selected(self, uv: Uv, python: str, platform: str) -> tuple[processes.Outcome, dict[str, str]]:
+        """The versions that `uv sync` would install from the copy's lock into an empty environment."""
+        uv.variables["UV_PROJECT_ENVIRONMENT"] = str(self._top / "unmade")
+        outcome = self.run(
+            uv,
+            *("sync", "--frozen", "--dry-run", "--output-format=json", f"--python={python}"),
+            *(f"--python-platform={platform}", *selection_flags(self._project.selection)),
+        )
+        changes = json.loads(outcome.stdout)["sync"]["changes"] if outcome.ok else ()
+        return outcome, {change["name"]: change.get("version") or "" for change in changes}
+
+
+def _with_secret(found: re.Match[str]) -> str:
+    return found[1] + (found[2] if "${PROJECT_ROOT}" in found[2] else revealed(found[2]))
+
+
+def with_requirements(
+    project: Project, lines: Iterable[str], prefix: Path, environ: Mapping[str, str], options: Sequence[str] = ()
+) -> str:
+    """The project's file after `uv add`, which knows how to write each kind of requirement."""
+    with tempfile.TemporaryDirectory(prefix="gpuenv-project-") as scratch:
+        copy, listing = ScratchProject(project, project.texts, Path(scratch)), Path(scratch, "requirements.txt")
+        inside = (line.replace("file:///", f"{copy.place_of(Path('/')).as_uri()}/", 1) for line in lines)
+        listing.write_text("".join(f"{line}\n" for line in inside), encoding="utf-8")
+        python = prefix / "bin/python" if (prefix / "bin/python").exists() else sys.executable
+        uv = copy.uv(prefix, environ)
+        outcome = copy.run(uv, "add", "--frozen", "--no-workspace", f"--python={python}", "-r", listing, *options)
+        if not outcome.ok:
+            raise uv.explain(outcome, f"cannot add to {project.file}")
+        return copy.read(project.file)

@@ -1,0 +1,220 @@
+"""A Poetry project's requirements and sources, as poetry-core reads them."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from poetry.core.constraints.version import Version, VersionConstraint, VersionRangeConstraint
+from poetry.core.factory import Factory
+from poetry.core.masonry.utils.module import Module, ModuleOrPackageNotFoundError
+from poetry.core.packages.dependency import Dependency
+from poetry.core.packages.project_package import ProjectPackage
+from poetry.core.pyproject.toml import PyProjectTOML
+from poetry.core.version.markers import parse_marker
+
+from gpuenv.environment.distributions import normalise
+from gpuenv.errors import Refusal
+from gpuenv.inputs.pyproject import refuse_unknown
+from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.model.project import OWN_GROUP, Project
+from gpuenv.model.wishes import DEFAULT_INDEX, Wanted, Wish
+from gpuenv.textfiles import parse_toml
+
+Table = Mapping[str, Any]
+_PYPI = "pypi"
+
+
+class _Parsed(PyProjectTOML):
+    """A file that gpuenv has read already, and may have added to."""
+
+    def __init__(self, path: Path, data: dict[str, Any]) -> None:
+        super().__init__(path)
+        self._data = data
+
+
+def _load(project: Project) -> tuple[ProjectPackage, Table]:
+    data = parse_toml(project.texts[project.file], project.file)
+    settings = data.setdefault("tool", {}).setdefault("poetry", {})
+    settings.get("group", {}).pop(OWN_GROUP, None)
+    package = Factory.get_package(data.get("project", {}).get("name") or settings.get("name", "-"), "0")
+    Factory.configure_package(package, _Parsed(project.file, data), project.folder)
+    return package, settings
+
+
+def declared_for_poetry(project: Project, default_groups: bool) -> Wanted:
+    """What `poetry install` takes, with the versions in poetry.lock as preferences."""
+    package, settings = _load(project)
+    selection, sources = project.selection, _Sources(settings, project.file)
+    refuse_unknown(project.file, "extra", selection.extras, package.extras)
+    refuse_unknown(project.file, "group", selection.groups, package.dependency_group_names(include_optional=True))
+    usual = package.dependency_group_names() if default_groups else {"main"} & package.dependency_group_names()
+    needs = [need for group in sorted({*usual, *selection.groups}) for need in _needs_of(package, group)]
+    extras = _with_own_extras(package, needs, set(selection.extras))
+    commits = _locked_commits(project)
+    wishes = [
+        replace(_wish(need, commits), index=sources.index_of(need), origin=str(project.file))
+        for need in needs
+        if need.name != package.name and _is_active(need, extras)
+    ]
+    asked = {(wish.name, wish.specifier) for wish in wishes}
+    others = [replace(w, origin=str(project.file)) for w in _constraints(package) if (w.name, w.specifier) not in asked]
+    preferred = tuple(map(_as_locked, _lock_entries(project)))
+    return replace(
+        sources.wanted(), wishes=tuple(dict.fromkeys(wishes)), constraints=tuple(others), preferred=preferred
+    )
+
+
+def _needs_of(package: ProjectPackage, group: str) -> list[Dependency]:
+    return package.dependency_group(group).dependencies_for_locking
+
+
+def _with_own_extras(package: ProjectPackage, needs: list[Dependency], extras: set[str]) -> set[str]:
+    """`myapp[test]` in myapp's own file means its own extra."""
+    more = {extra for need in needs if need.name == package.name and _is_active(need, extras) for extra in need.extras}
+    return extras if more <= extras else _with_own_extras(package, needs, extras | more)
+
+
+def _is_active(need: Dependency, extras: set[str]) -> bool:
+    if need.is_optional() and extras.isdisjoint(need.in_extras):
+        return False
+    return need.marker.only("extra").validate({"extra": extras})
+
+
+def _constraints(package: ProjectPackage) -> Iterator[Wish]:
+    """Poetry locks every group and extra together, so those that are not installed limit the versions too."""
+    groups = sorted(package.dependency_group_names(include_optional=True))
+    for needs in (_needs_of(package, group) for group in groups):
+        for need in needs:
+            has_alternatives = sum(other.name == need.name for other in needs) > 1
+            if not has_alternatives and not need.is_direct_origin() and (wish := _wish(need, {})).specifier:
+                yield replace(wish, extras=())
+
+
+def _wish(need: Dependency, commits: Mapping[str, str]) -> Wish:
+    marker = need.marker.without_extras()
+    wish = Wish(need.name, tuple(sorted(need.extras)), marker="" if marker.is_any() else str(marker))
+    if need.is_direct_origin():
+        place = parse_wish(_place_of(need, commits), editable=bool(getattr(need, "develop", False)))
+        return replace(place, name=wish.name, extras=wish.extras, marker=wish.marker)
+    if str(need.source_name).startswith(OWN_GROUP):
+        return wish  # An earlier release wrote its own pin here, in place of the user's range.
+    return with_ranges(wish, need.constraint)
+
+
+def _place_of(need: Dependency, commits: Mapping[str, str]) -> str:
+    url = need.source_url or ""
+    if need.source_type in ("file", "directory"):
+        return url
+    if need.source_type == "git":
+        url = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", url)
+        revision = commits.get(f"{need.name} {need.source_reference}") or need.source_reference
+        url = f"git+{url}" + (f"@{revision}" if revision not in (None, "HEAD") else "")
+    return url + (f"#subdirectory={need.source_subdirectory}" if need.source_subdirectory else "")
+
+
+def with_ranges(wish: Wish, constraint: VersionConstraint) -> Wish:
+    """A standard specifier has no "or", so a union becomes its span and its ranges."""
+    parts = constraint.flatten()
+    if not parts:
+        raise ValueError(f"no version of {wish.name} lies in its range")
+    if len(parts) == 1:
+        return replace(wish, specifier=_specifier(parts[0], parts[0]))
+    ranges = tuple(_specifier(part, part) for part in parts)
+    return replace(wish, specifier=_specifier(parts[0], parts[-1]), ranges=ranges)
+
+
+def _specifier(lowest: VersionRangeConstraint, highest: VersionRangeConstraint) -> str:
+    if lowest is highest and isinstance(lowest, Version):
+        return f"=={lowest.to_string()}"
+    bounds = []
+    if lowest.min:
+        bounds.append(f"{'>=' if lowest.include_min else '>'}{_bound(lowest.min)}")
+    if highest.max:
+        bounds.append(f"{'<=' if highest.include_max else '<'}{_bound(highest.max)}")
+    return ",".join(bounds)
+
+
+def _bound(version: Version) -> str:
+    """A bound can hold no build tag, and poetry-core's `1.dev0` for `1.*` would let pre-releases in."""
+    return version.without_local().to_string().removesuffix(".dev0")
+
+
+def _lock_entries(project: Project) -> list[Table]:
+    return list(parse_toml(project.texts.get(project.lock_file, ""), project.lock_file).get("package", ()))
+
+
+def _as_locked(entry: Table) -> Wish:
+    """Its markers are one text, or one for each group."""
+    markers = entry.get("markers", "")
+    marker = parse_marker(" or ".join(f"({m})" for m in markers.values()) if isinstance(markers, dict) else markers)
+    text = "" if marker.without_extras().is_any() else str(marker.without_extras())
+    return Wish(normalise(entry["name"]), specifier=f"=={entry['version']}", marker=text)
+
+
+def _locked_commits(project: Project) -> dict[str, str]:
+    sources = ((normalise(entry["name"]), entry.get("source", {})) for entry in _lock_entries(project))
+    return {f"{name} {s.get('reference')}": s["resolved_reference"] for name, s in sources if "resolved_reference" in s}
+
+
+class _Sources:
+    def __init__(self, settings: Table, path: Path) -> None:
+        theirs = [source for source in settings.get("source", ()) if not source["name"].startswith(OWN_GROUP)]
+        self._urls = {source["name"].lower(): _address(source) for source in theirs}
+        self._priorities = {source["name"].lower(): _priority(source) for source in theirs}
+        self._path = path
+
+    def index_of(self, need: Dependency) -> str:
+        name = (need.source_name or "").lower()
+        if not name or name.startswith(OWN_GROUP) or need.is_direct_origin():
+            return ""
+        if name not in (*self._urls, _PYPI):
+            raise Refusal(f"{self._path} has no source {need.source_name}, which {need.name} names", "Add it.")
+        return self._urls.get(name, DEFAULT_INDEX)
+
+    def wanted(self) -> Wanted:
+        """PyPI counts only where no primary source takes its place, or where it is listed."""
+        primary = [self._urls[name] for name, priority in self._priorities.items() if priority == "primary"]
+        supplemental = [self._urls[name] for name, priority in self._priorities.items() if priority == "supplemental"]
+        if not primary and _PYPI not in self._urls:
+            primary = [DEFAULT_INDEX]
+        if not primary:
+            primary, supplemental = supplemental[:1] or [DEFAULT_INDEX], supplemental[1:]
+        return Wanted(
+            index="" if primary[-1] == DEFAULT_INDEX else primary[-1],
+            extra_indexes=tuple(primary[:-1]),
+            fallback_indexes=tuple(supplemental),
+            merges_indexes=True,
+        )
+
+
+def _priority(source: Table) -> str:
+    priority = str(source.get("priority") or ("secondary" if source.get("secondary") else "primary"))
+    return {"default": "primary", "secondary": "supplemental"}.get(priority, priority)
+
+
+def _address(source: Table) -> str:
+    """With the login that Poetry takes from variables."""
+    url, stem = str(source.get("url", DEFAULT_INDEX)), re.sub(r"\W", "_", f"POETRY_HTTP_BASIC_{source['name']}").upper()
+    login = [quote(os.environ.get(f"{stem}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")]
+    return url.replace("://", f"://{':'.join(login)}@", 1) if any(login) and "@" not in url else url
+
+
+def python_range(project: Project) -> Wish:
+    """The Pythons that the project allows."""
+    return with_ranges(Wish("python"), _load(project)[0].python_constraint)
+
+
+def own_package(project: Project) -> Wish | None:
+    """The project itself, where `poetry install` would install it."""
+    package, settings = _load(project)
+    if not settings.get("package-mode", True) or package.name == "-":
+        return None
+    with contextlib.suppress(ModuleOrPackageNotFoundError, ValueError):
+        Module(package.name, project.folder.as_posix(), packages=package.packages)
+        return Wish(package.name, location=project.folder.as_uri(), editable=True)
+    return None

@@ -1,0 +1,141 @@
+"""Solve for a uv project: uv locks a scratch copy that holds gpuenv's edit."""
+
+import re
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from gpuenv.clients.conda import scratch_python
+from gpuenv.clients.stand_ins import StandIns
+from gpuenv.clients.uv import Uv, build_failure, default_index
+from gpuenv.clients.workspace import ScratchProject
+from gpuenv.environment.distributions import name_of
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.inputs.uv_lock import selected_packages
+from gpuenv.model.builds import Build
+from gpuenv.model.lock import Locked
+from gpuenv.model.wishes import Wish
+from gpuenv.plan.model import NOTHING_NAMED, Plan
+from gpuenv.plan.planner import Setting
+from gpuenv.plan.projects.documents import add_marked, drop_requirements, open_documents, texts_of
+from gpuenv.plan.projects.editing import edited_texts
+from gpuenv.plan.projects.uv import build_as_gpuenv_does, write_group
+from gpuenv.privacy import admitted
+from gpuenv.progress import Progress
+from gpuenv.resolve.compiling import Question, Unbuilt, Unsolved, dropped_extras, failure_of
+from gpuenv.resolve.listings import Offer
+from gpuenv.resolve.solving import Solved, Solver
+from gpuenv.tomledit import table_at
+
+
+class ProjectSolver(Solver):
+    def __init__(self, setting: Setting, folder: Path) -> None:
+        super().__init__(setting, folder)
+        assert setting.situation.request.project
+        self._project, self._python = setting.situation.request.project, setting.python
+
+    def probe(self, plan: Plan, builds: Sequence[Build], offers: Mapping[str, Offer]) -> Solved:
+        """The release that the project has locked stays if it can, though another would allow newer packages."""
+        locked = {version.partition("+")[0] for version in self._project.locked.get(FRAMEWORK.name, ())}
+        if (same := [build for build in builds if build.release in locked]) and len(same) < len(builds):
+            try:
+                return super().probe(plan, same, offers)
+            except Unsolved:
+                pass
+        return super().probe(plan, builds, offers)
+
+    def _stand_ins(self, plan: Plan, leaving: Container[str]) -> StandIns:
+        """What is installed has no say in a project's lock."""
+        return self.resolver.stand_ins()
+
+    def _is_read_by_uv(self, wish: Wish) -> bool:
+        return bool(wish.origin)
+
+    def _solve(self, plan: Plan, question: Question, stand_ins: StandIns, offers: Collection[str]) -> Solved:
+        """For the probe, which locks for this machine alone and is thrown away."""
+        project, workload = self._project, plan.workload or NOTHING_NAMED
+        free = {*FRAMEWORK.family, *workload.relaxed, *offers}
+        documents = open_documents(project)
+        for document in documents.values():
+            drop_requirements(document, free)
+        write_group(project, documents, question.roots)
+        uv = table_at(documents[project.root / "pyproject.toml"], "tool", "uv")
+        add_marked(uv, "constraint-dependencies", question.constraints)
+        add_marked(uv, "exclude-dependencies", question.excludes)
+        markers = self.resolver.target.markers
+        here = " and ".join(f"{name} == '{markers[name]}'" for name in ("python_version", "platform_machine"))
+        uv["environments"] = [f"sys_platform == 'linux' and {here}"]
+        uv.pop("required-environments", None)
+        build_as_gpuenv_does(uv, plan)
+        try:
+            return self._lock(texts_of(project, documents), stand_ins.places())
+        except Unbuilt as failure:
+            self._build_beside_the_framework(failure)
+            return self._solve(plan, question, stand_ins, offers)
+
+    def exactly(self, plan: Plan, offers: Mapping[str, Offer], more: Sequence[str] = ()) -> Solved:
+        """With the very edit that will be written."""
+        origins = self._origins_of(plan, offers)
+        resolved = {name: replace(p, origin=plan.packages.index) for name, p in self._from_vendor(plan).items()}
+        resolved |= {name: Locked(name, str(offer.version), origin=origins[name]) for name, offer in offers.items()}
+        solved = self._lock_edit(plan, resolved)
+        if strays := self._strays(plan, solved, resolved):
+            solved = self._lock_edit(plan, resolved | strays)
+        return solved
+
+    def _strays(self, plan: Plan, solved: Solved, resolved: Collection[str]) -> dict[str, Locked]:
+        """PyPI's builds, where one of the project's own indexes has put its build of the same release first."""
+        if FRAMEWORK.name in (*map(name_of, plan.packages.vendor), *resolved) or not self._is_pypis(plan):
+            return {}
+        tagged = [p for name, p in solved.packages.items() if name in FRAMEWORK.family and "+" in p.version]
+        pypi = admitted(default_index(self._prefix, self._environ)) if tagged else ""
+        return {p.name: Locked(p.name, p.version.partition("+")[0], origin=pypi) for p in tagged}
+
+    @staticmethod
+    def _is_pypis(plan: Plan) -> bool:
+        return FRAMEWORK.name in map(name_of, plan.packages.pypi)
+
+    def _lock_edit(self, plan: Plan, resolved: Mapping[str, Locked]) -> Solved:
+        try:
+            return self._lock(edited_texts(self._project, plan, self._situation, resolved))
+        except Unbuilt as failure:
+            self._build_beside_the_framework(failure)
+            return self._lock_edit(plan, resolved)
+
+    def _lock(self, texts: Mapping[Path, str], links: Sequence[str] = ()) -> Solved:
+        project, target = self._project, self.resolver.target
+        copy = ScratchProject(project, texts, self.resolver.folder)
+        uv = copy.uv(self._prefix, self._environ)
+        upgrade = ["--upgrade"] if self._situation.request.upgrade else []
+        locking = copy.run(uv, "lock", f"--python={self._interpreter}", *upgrade, links=links)
+        if not locking.ok:
+            raise failure_of(uv, locking)
+        syncing, versions = copy.selected(uv, self._interpreter, target.uv_platform)
+        if not syncing.ok:
+            raise Unsolved(" ".join(syncing.stderr.partition("error: ")[2].split()), output=syncing.stderr)
+        lock = copy.read(project.lock_file)
+        packages = selected_packages(lock, project, versions, target)
+        return Solved(packages, (), False, dropped_extras(locking), {**texts, project.lock_file: lock})
+
+    def _build_beside_the_framework(self, failure: Unbuilt) -> None:
+        """A setup script that imports the framework can run only in the environment, and uv must be told so."""
+        name = re.split(r"[ =]", failure.message)[0]
+        documents, root = open_documents(self._project), self._project.root / "pyproject.toml"
+        listed: Any = table_at(documents[root], "tool", "uv").setdefault("no-build-isolation-package", tomlkit.array())
+        if not name or name in listed or not self._situation.installed or FRAMEWORK.name not in failure.output:
+            raise build_failure(failure.output)
+        listed.append(name)
+        self._project = replace(self._project, texts=texts_of(self._project, documents))
+
+    @cached_property
+    def _interpreter(self) -> str:
+        """uv locks only with a Python that the project allows, which a new environment may have yet to fetch."""
+        prefix, python = self._situation.environment.prefix, self._python
+        if prefix.python:
+            return str(prefix.interpreter)
+        found = python.executable or Uv(self._prefix, self._environ, Progress()).find_python(python.version)
+        return found or scratch_python(self.resolver.folder, python.version, self.resolver.target.glibc, self._environ)
