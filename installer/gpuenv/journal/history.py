@@ -15,7 +15,7 @@ from pathlib import Path
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import log, report, snapshots
 from gpuenv.journal.log import Journal
-from gpuenv.journal.outside import reverse_edit
+from gpuenv.journal.outside import reverse_edits
 from gpuenv.journal.stamps import files_below
 from gpuenv.journal.strangers import (
     Strangers,
@@ -111,11 +111,13 @@ def refuse_if_half_applied(prefix: Path) -> None:
 
 
 def roll_back(prefix: Path, rescued: Iterable[str] = ()) -> Journal:
-    """Reverse the pending change, after moving these files out of its way. The caller holds the lock."""
+    """Reverse the pending change inside the environment, after moving these files out of its way.
+
+    The caller holds the lock, and has reversed the change's edits outside: those may be refused, so they come first.
+    """
     with uninterrupted():
         record = log.read_journal(prefix / PENDING)
         _rescue(prefix, rescued, record)
-        reverse_edit(prefix / PENDING)
         log.run_backwards(prefix, prefix / PENDING, record)
         (prefix / PENDING / log.JOURNAL_FILE).unlink(missing_ok=True)
         _discard(prefix / PENDING)
@@ -163,7 +165,9 @@ def recover(prefix: Path, force: bool = False) -> str | None:
         # What another program was writing when it was killed is restored from its snapshot.
         if not force and record.steps() and record.steps()[-1][0] != "watch":
             _refuse_if_altered(prefix, [*found.altered, *(str(d.info.relative_to(prefix)) for d in found.packages)])
-        roll_back(prefix, [*during_watch, *_all_of(prefix, found)])
+        with uninterrupted():
+            reverse_edits(prefix, prefix / PENDING, force)
+            roll_back(prefix, [*during_watch, *_all_of(prefix, found)])
     remove_empty_folders(prefix, record.created)
     return record.command or "gpuenv"
 
@@ -209,12 +213,13 @@ def undo_last(prefix: Path, force: bool = False) -> str | None:
             _refuse_if_altered(
                 prefix, [*found.altered, *found.new, *(str(d.info.relative_to(prefix)) for d in found.packages)]
             )
-        report.REMARKS.extend(f"{need}, which is no longer met" for need in unmet)
         with uninterrupted():
+            reverse_edits(prefix, entry, force)
             _rescue(prefix, _all_of(prefix, found), record)
             os.rename(entry, prefix / PENDING)
             roll_back(prefix)
             report.STANDING.append("undo")
+        report.REMARKS.extend(f"{need}, which is no longer met" for need in unmet)
     remove_empty_folders(prefix, record.created)
     return record.command
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import history, log, snapshots
 from gpuenv.journal.log import Step
-from gpuenv.journal.outside import record_edit
+from gpuenv.journal.outside import record_edit, reverse_edits
 from gpuenv.journal.stamps import files_below, record_stamps, stamp_of
 from gpuenv.journal.strangers import find_strangers, unlisted, written_during_watch
 from gpuenv.model.prefix import OWN_FOLDER
@@ -61,6 +61,7 @@ class Transaction:
         self._created: int | None = None
         self._begun = False
         self._shares_the_folder = False
+        self._originals: list[str] = []
 
     def _roll_back_if_pending(self) -> None:
         if not self._begun or not history.is_pending(self.prefix):
@@ -69,6 +70,7 @@ class Transaction:
             record = log.read_journal(self._folder)
             saved = written_during_watch(self.prefix, record) if self._shares_the_folder else []
             found = find_strangers(self.prefix, self._folder, record)
+            reverse_edits(self.prefix, self._folder, force=True, originals=self._originals)
             history.roll_back(self.prefix, [*saved, *found.altered, *found.new])
         except OSError as error:
             raise GpuenvError(
@@ -170,12 +172,17 @@ class Transaction:
             os.fsync(stream.fileno())
         self.place(draft, path)
 
-    def edit_outside(self, path: Path, before: str, after: str) -> None:
-        """Change a project's file, so that reversing this change reverses that too."""
+    def edit_outside(self, path: Path, before: str | None, after: str) -> None:
+        """Change one of a project's TOML files, so that reversing this change reverses that too.
+
+        `before` is the file's exact text, or None if it does not exist. A `*.lock` file is restored only if nothing
+        has changed it since; any other is merged.
+        """
         if after != before:
             self._begin()
             self.changed = True
-            record_edit(self._folder, path, before, after)
+            self._originals.append(before or "")
+            record_edit(self.prefix, path, before, after)
 
     def link(self, path: Path, target: str) -> None:
         if not (path.is_symlink() and os.readlink(path) == target):
