@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
+from gpuenv.account_names import without_user
 from gpuenv.cli.choosing import aimed, chosen, flags_naming_it, not_an_environment
 from gpuenv.cli.common import add_env, add_json, print_json
 from gpuenv.cli.terminal import show
@@ -19,7 +20,7 @@ from gpuenv.facts.inspection import Inspection
 from gpuenv.host.system import System
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.model.problem import Problem, has_errors
-from gpuenv.privacy import without_credentials, without_user
+from gpuenv.privacy import without_credentials
 from gpuenv.textfiles import read_user_text
 from gpuenv.wording import counted, some_of
 from gpuenv.workflows.gathering import diagnose

@@ -16,6 +16,7 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.profile import profile_of
 from gpuenv.host.system import System
 from gpuenv.journal import history
+from gpuenv.json_texts import map_texts
 from gpuenv.verify.stages import verify
 from gpuenv.workflows.gathering import diagnose
 
@@ -44,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
         "doctor": {**doctor_json(inspection, findings, None), "seconds": round(diagnosed - started, 2)},
         **stages_json(stages),
     }
-    text = private(json.dumps(content, indent=2).replace(json.dumps(str(path))[1:-1], "ENV"))
+    text = json.dumps(map_texts(content, lambda value: private(value.replace(str(path), "ENV"))), indent=2)
     if options.output == "-":
         print(text)
         return 0

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gpuenv.account_names import without_user
 from gpuenv.errors import Refusal
 from gpuenv.model import archs
 from gpuenv.model.host import Host
 from gpuenv.model.vendors import VENDOR_TITLES
-from gpuenv.privacy import without_user
 from gpuenv.records import SCHEMA, DataError, as_data, decode
 from gpuenv.textfiles import read_user_text
 

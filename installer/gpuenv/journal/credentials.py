@@ -1,9 +1,10 @@
 """Store a reference to a credential in its place, and find the credential again in the files that hold it."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
+from gpuenv.json_texts import map_texts
 from gpuenv.privacy import without_credentials
 
 _MASK = "****"
@@ -28,11 +29,11 @@ class Credentials:
 
     def hide(self, data: Any) -> Any:
         """JSON data with a reference for each credential."""
-        return _map_texts(data, self._hide_text)
+        return map_texts(data, self._hide_text)
 
     def reveal(self, data: Any) -> Any:
         """JSON data with the credential for each reference, or a mask where the texts lack it."""
-        return _map_texts(data, lambda text: _REFERENCE.sub(self._look_up, text))
+        return map_texts(data, lambda text: _REFERENCE.sub(self._look_up, text))
 
     def _hide_text(self, text: str) -> str:
         if without_credentials(text) == text:
@@ -64,13 +65,3 @@ class Credentials:
             return known[number]
         self.missing.append(host)
         return _MASK
-
-
-def _map_texts(data: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(data, str):
-        return change(data)
-    if isinstance(data, dict):
-        return {key: _map_texts(value, change) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_map_texts(item, change) for item in data]
-    return data
