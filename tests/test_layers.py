@@ -13,7 +13,8 @@ from support.tools import CHECKOUT
 
 PACKAGE = CHECKOUT / "installer/gpuenv"
 LAYERS = [
-    {"digests", "errors", "privacy", "processes", "progress", "records", "textfiles", "urls", "versions", "wording"},
+    {"digests", "errors", "privacy", "processes", "progress", "records", "textfiles", "urls", "versions", "wording"}
+    | {"account_names", "json_texts"},
     {"model", "catalog"},
     {"host", "environment"},
     {"journal", "activation", "toolchain"},

@@ -1,7 +1,6 @@
-"""Keep credentials and account names out of what gpuenv prints and stores."""
+"""Keep credentials out of what gpuenv prints and stores."""
 
 import re
-from collections.abc import Mapping
 
 # A password may hold a slash, which a port may not be followed by: `host:8080/a@b` has no login.
 _LOGIN = re.compile(r"(?:(?<=://)|(?<=http:/)|(?<=https:/))(?!git@)(?:[^/\s]+@|[^/\s:]+:(?!\d+/)\S*@)")
@@ -25,14 +24,3 @@ def with_login_of(index: str, url: str) -> str:
     login = _LOGIN.search(index)
     server = without_login(index).split("/")[:3]
     return url.replace("://", f"://{login[0]}", 1) if login and url.split("/")[:3] == server else url
-
-
-def without_user(text: str, environ: Mapping[str, str]) -> str:
-    """Write the home folder as `~`, and the account's name inside any other path as `$USER`."""
-    home = environ.get("HOME", "").rstrip("/")
-    if home:
-        text = re.sub(rf"(?<![\w./-]){re.escape(home)}(?![\w.-])", "~", text)
-    names = {environ.get("USER"), environ.get("LOGNAME"), home.rpartition("/")[2]}
-    for name in filter(None, names):
-        text = re.sub(rf"(?<=/){re.escape(name)}(?![^\W_])", "$USER", text)
-    return text
