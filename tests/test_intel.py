@@ -84,9 +84,9 @@ def test_a_small_bar_access_a_sourced_oneapi_and_the_wrong_build(machine, env, i
     assert set(case.findings()) == {"small-bar", "device-no-access"}
 
 
-def test_the_api_says_xpu_only_when_asked():
+def test_the_api_says_xpu_on_an_intel_gpu():
     with spoof_gpu("Arc B580", torch=False) as card:
-        assert card.arch == "bmg" and gpuenv.resolve_backend().backend == "cuda"
+        assert card.arch == "bmg" and gpuenv.resolve_backend().backend == "xpu"
         with gpuenv.Target.parse("xpu -arch=bmg"):
             assert gpuenv.resolve_backend().backend == "xpu" and os.environ["TORCH_XPU_ARCH_LIST"] == "bmg"
 

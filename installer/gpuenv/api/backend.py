@@ -28,14 +28,7 @@ def resolve_backend() -> BackendChoice:
     default = BackendChoice(
         VENDORS[0].backend, f"the default: no variable, {FRAMEWORK.name} build, GPU or compiler is conclusive"
     )
-    installed = FRAMEWORK.in_this_process()
-    counted = {
-        vendor.backend
-        for vendor in VENDORS
-        if vendor.in_api_unasked or (installed and installed.backend == vendor.backend)
-    }
-    gpus = [gpu for gpu in host.gpus if gpu.backend in counted]
-    return backend_from_evidence({}, installed, gpus, host.toolkits) or default
+    return backend_from_evidence({}, FRAMEWORK.in_this_process(), host.gpus, host.toolkits) or default
 
 
 def active_state() -> State | None:

@@ -16,14 +16,14 @@ class Vendor(NamedTuple):
     arch_pattern: str
     tag_prefix: str
     """How the build tags of its wheels start."""
-    in_api_unasked: bool = True
-    """False keeps its GPUs' mere presence from surprising callers that were written before it was known."""
+    integrated_everywhere: bool = False
+    """Its integrated GPUs come with most laptops' processors, so one tells little of what the owner computes on."""
 
 
 VENDORS = (
     Vendor("nvidia", "NVIDIA", 0x10DE, "cuda", "CUDA", r"sm_[1-9][0-9]{1,2}[af]?", "cu"),
     Vendor("amd", "AMD", 0x1002, "rocm", "ROCm", r"gfx[1-9][0-9]?[0-9a-f]{2}", "rocm"),
-    Vendor("intel", "Intel", 0x8086, "xpu", "XPU", r"dg2|bmg|pvc|[a-z]{2}l-[hmsu]", "xpu", in_api_unasked=False),
+    Vendor("intel", "Intel", 0x8086, "xpu", "XPU", r"dg2|bmg|pvc|[a-z]{2}l-[hmsu]", "xpu", integrated_everywhere=True),
 )
 """In order of preference, for a machine with a card of each."""
 BACKEND_OF = {vendor.name: vendor.backend for vendor in VENDORS}

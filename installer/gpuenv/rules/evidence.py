@@ -51,12 +51,15 @@ def backend_from_variables(
 def _from_framework(installed: InstalledBuild | None, gpus: Sequence[Gpu]) -> BackendChoice | None:
     if not installed or installed.backend == CPU:
         return None
-    # A laptop's integrated GPU says nothing against a build for the card that is away or asleep.
-    unasked = {vendor.backend for vendor in VENDORS if vendor.in_api_unasked}
-    gpus = [gpu for gpu in gpus if gpu.backend in unasked or gpu.backend == installed.backend or not gpu.integrated]
-    if gpus and all(gpu.backend != installed.backend for gpu in gpus):
+    present = {gpu.backend for gpu in gpus}
+    if installed.backend not in present and not all(map(_is_incidental, gpus)):
         return None
     return BackendChoice(installed.backend, f"the environment has {installed}")
+
+
+def _is_incidental(gpu: Gpu) -> bool:
+    """A laptop's integrated GPU says nothing against a build for the card that is away or asleep."""
+    return gpu.integrated and any(vendor.integrated_everywhere for vendor in VENDORS if vendor.name == gpu.vendor)
 
 
 def backend_from_gpus(gpus: Sequence[Gpu]) -> BackendChoice | None:
