@@ -23,7 +23,7 @@ script_url=''
 find_source() {
     case $1 in
         git+*) source=$1 ;;
-        *://*.whl | *://*.tar.gz) source=$1 ;;
+        *://*.whl | *://*.tar.gz | *://*.whl[?#]* | *://*.tar.gz[?#]*) source=$1 ;;
         *://*) source=git+$1 ;;
         /*) source=$1 ;;
         ?*) source=$PWD/$1 ;;
@@ -78,10 +78,62 @@ install_into() {
     fi
 }
 
-# Only folders that this script made hold the log.
-remove_copies_but() {
+# Sets `login`, `token` and `query` to the parts of an HTTP URL that may be secret.
+find_secrets() {
+    login='' token='' query=''
+    case $1 in http://* | https://* | git+http://* | git+https://*) ;; *) return 0 ;; esac
+    rest=${1#*://}
+    case ${rest%%/*} in
+        *@*) login=${rest%%/*} && login=${login%@*} ;;
+        \[*) ;;
+        *:*[!0-9]*) login=${rest%%@*} ;; # What is no port is a password, with a slash in it.
+    esac
+    case $rest in */t/????????*/*) token=${rest#*/t/} && token=${token%%/*} ;; esac
+    case $rest in *\?*) query=${rest#*\?} && query=${query%%#*} ;; esac
+}
+
+# Sets `line` to itself with $2 in the place of each $1.
+replace() {
+    done_so_far=''
+    while :; do
+        case $line in *"$1"*) done_so_far=$done_so_far${line%%"$1"*}$2 line=${line#*"$1"} ;; *) break ;; esac
+    done
+    line=$done_so_far$line
+}
+
+# Copies standard input without those secrets. pip and git print a login's parts by themselves, too.
+without_secrets() {
+    while IFS= read -r line || [ -n "$line" ]; do
+        [ -z "$login" ] || { replace "$login@" '****@' && replace "//${login%%:*}:" '//****:' && replace ":${login#*:}@" ':****@'; }
+        [ -z "$token" ] || replace "/t/$token" '/t/****'
+        [ -z "$query" ] || replace "?$query" '?****'
+        printf '%s\n' "$line"
+    done
+}
+
+# Leaves the log in the new copy, and for `gpuenv self update`, where it came from and where its launcher is.
+record_origin() {
+    without_secrets <"$work/log" >"$new/gpuenv-install.log"
+    printf '%s\n' "$origin" | without_secrets >"$new/gpuenv-origin"
+    printf '%s\n' "$bin" >>"$new/gpuenv-origin"
+    for file in "$new"/lib/python*/site-packages/gpuenv-*.dist-info/direct_url.json; do
+        [ ! -f "$file" ] || { without_secrets <"$file" >"$work/url" && cp "$work/url" "$file"; }
+    done
+}
+
+# A running gpuenv shares a lock on its copy's log.
+is_running() {
+    "$new/bin/python" -I -c 'import fcntl, sys
+try: fcntl.flock(open(sys.argv[1], "a"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+except BlockingIOError: sys.exit(0)
+sys.exit(1)' "$1/gpuenv-install.log" 2>/dev/null
+}
+
+# Only folders that this script made hold the log. One that is running stays until the next update.
+remove_other_copies() {
     for old in "$home"/env.*; do
-        [ "$old" = "$1" ] || [ ! -f "$old/gpuenv-install.log" ] || rm -rf "$old"
+        [ "$old" != "$new" ] && [ -f "$old/gpuenv-install.log" ] || continue
+        { [ -n "$new" ] && is_running "$old"; } || rm -rf "$old"
     done
 }
 
@@ -93,7 +145,7 @@ main() {
     case ${1-} in
         --uninstall)
             case $(readlink "$bin/gpuenv") in "$home"/*) rm "$bin/gpuenv" ;; esac
-            remove_copies_but ''
+            remove_other_copies
             rmdir "$home" 2>/dev/null || :
             echo "gpuenv is removed. The environments that it set up keep working." >&2
             return
@@ -105,25 +157,23 @@ main() {
     trap 'rm -rf "$work" ${new:+"$new"}' EXIT
     trap 'exit 130' INT TERM HUP
     find_source "$from"
+    case $source in "$work"/*) origin=${GPUENV_SCRIPT_URL:-$script_url} ;; *) origin=$source ;; esac
+    find_secrets "$origin"
 
     # The new copy is built beside the old one, which keeps working until the launcher is switched.
     mkdir -p "$home" "$bin"
     new=$(mktemp -d "$home/env.XXXXXX")
     echo "Installing gpuenv into $home" >&2
     { install_into "$new" && "$new/bin/gpuenv" --version; } </dev/null >"$work/log" 2>&1 || {
-        tail -n 15 "$work/log" >&2
+        tail -n 15 "$work/log" | without_secrets >&2
         fail "gpuenv could not be installed. It needs Python 3.10 or newer, or uv, and a way to PyPI."
     }
-    cp "$work/log" "$new/gpuenv-install.log"
-    # For `gpuenv self update`: where this copy came from, without a login, and where its launcher is.
-    case $source in "$work"/*) origin=${GPUENV_SCRIPT_URL:-$script_url} ;; *) origin=$source ;; esac
-    case $origin in http*://*:*@*/* | git+http*://*:*@*/*) origin=${origin%%://*}://${origin#*://*:*@} ;; esac
-    printf '%s\n%s\n' "$origin" "$bin" >"$new/gpuenv-origin"
+    record_origin
     chmod 755 "$new"
     ln -sf "$new/bin/gpuenv" "$bin/gpuenv"
     trap - EXIT INT TERM HUP
     rm -rf "$work"
-    remove_copies_but "$new"
+    remove_other_copies
 
     case ":$PATH:" in
         *":$bin:"*) ;;

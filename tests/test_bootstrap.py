@@ -10,7 +10,7 @@ from uv import find_uv_bin
 
 from support.machines import files_of
 from support.tools import CHECKOUT, check, from_conda_forge, program, run
-from support.wheels import Server
+from support.wheels import Quiet, Server
 
 pytestmark = pytest.mark.downloads
 MAIN_JOB = ("install", "--arch", "sm_86", "--driver", "595", "--no-torch", "--no-launch")
@@ -148,3 +148,41 @@ def test_check_recipes_lists_missing_files_and_newer_releases(index, tmp_path):
     ]
     index.add("torchaudio", "2.11.1+cu134")
     assert "0 faults" in check(*command, env=variables)
+
+
+def test_a_command_that_is_running_outlives_an_update(release, user, tmp_path):
+    check("dash", release / "install.sh", env=user)
+    gpuenv, home = tmp_path / "a home/.local/bin/gpuenv", tmp_path / "a home/.local/share/gpuenv"
+    os.mkfifo(pipe := tmp_path / "requirements.txt")
+    command = [gpuenv, "install", "--cpu", "--dry-run", "-r", pipe]
+    with subprocess.Popen(command, env=user, cwd=tmp_path, stdout=subprocess.PIPE) as running:
+        with pipe.open("w") as stream:  # It opens once the command has begun to read.
+            check(gpuenv, "self", "update", env=user)
+            stream.write("torch\n")
+        assert b"+cpu" in running.stdout.read() and running.wait() == 0
+    check(gpuenv, "self", "update", env=user)
+    assert len(os.listdir(home)) == 1
+
+
+class Guarded(Quiet):
+    """Serves only those who bring a login or a query."""
+
+    def do_GET(self):
+        if "Authorization" in self.headers or "?" in self.path:
+            return super().do_GET()
+        return self.send_error(403)
+
+
+@pytest.mark.parametrize("url", ["http://s3cret@{}", "http://me:s3cret@{}", "http://{}?token=s3cret"])
+def test_no_credential_is_stored_or_shown_and_an_update_asks_for_it(release, user, tmp_path, url):
+    gpuenv = tmp_path / "a home/.local/bin/gpuenv"
+    with Server(release, Guarded) as server:
+        url = url.format(server.url.removeprefix("http://") + next(release.glob("*.whl")).name)
+        failed = run("dash", CHECKOUT / "install.sh", "--from", url.replace("gpuenv-", "absent-"), env=user)
+        installed = run("dash", CHECKOUT / "install.sh", "--from", url, env=user)
+        refused = run(gpuenv, "self", "update", env=user)
+        updated = run(gpuenv, "self", "update", "--from", url, env=user)
+    assert failed.returncode and not installed.returncode and not updated.returncode, installed.output
+    assert refused.returncode and "gpuenv self update --from" in " ".join(refused.stderr.split())
+    assert "s3cret" not in failed.output + installed.output + refused.output + updated.output
+    assert run("grep", "-rl", "s3cret", tmp_path / "a home").stdout == ""

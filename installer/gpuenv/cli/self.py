@@ -1,11 +1,9 @@
 import argparse
 import os
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from gpuenv.apply.updating import update_command
+from gpuenv.apply.updating import update
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +12,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    with tempfile.TemporaryDirectory(prefix="gpuenv-update-") as folder:
-        command, variables = update_command(Path(sys.prefix), options.origin, Path(folder), os.environ)
-        return subprocess.run(command, env=variables, stdin=subprocess.DEVNULL).returncode
+    return update(Path(sys.prefix), options.origin, os.environ)

@@ -1,0 +1,19 @@
+"""Keep install.sh from removing the copy of gpuenv that this process runs from."""
+
+import contextlib
+import os
+import sys
+
+_MARK = "gpuenv-install.log"
+
+
+def hold_own_copy() -> None:
+    """Share a lock on the copy until this process ends. install.sh leaves a locked copy to the next update.
+
+    A copy that install.sh did not make has no such file, and a file system may have no locks.
+    """
+    with contextlib.suppress(OSError):
+        descriptor = os.open(os.path.join(sys.prefix, _MARK), os.O_RDONLY)
+        import fcntl  # Only systems that install.sh runs on have it.
+
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
