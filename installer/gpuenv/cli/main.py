@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gpuenv.cli.choosing import aimed, flags_naming_it
+from gpuenv.cli.own_copy import hold_own_copy
 from gpuenv.cli.parser import build_parser
 from gpuenv.cli.terminal import show
 from gpuenv.errors import GpuenvError
@@ -42,6 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """The entry point. Returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     _prepare_process()
+    hold_own_copy(arguments)
     options = argparse.Namespace()
     try:
         if not {"-h", "--help", "--version"} & set(arguments[:1]):

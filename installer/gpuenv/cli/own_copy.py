@@ -3,15 +3,18 @@
 import contextlib
 import os
 import sys
+from collections.abc import Sequence
 
 _MARK = "gpuenv-install.log"
 
 
-def hold_own_copy() -> None:
+def hold_own_copy(arguments: Sequence[str]) -> None:
     """Share a lock on the copy until this process ends. install.sh leaves a locked copy to the next update.
 
     A copy that install.sh did not make has no such file, and a file system may have no locks.
     """
+    if "self" in arguments[:1]:  # An update replaces the very copy that runs it.
+        return
     with contextlib.suppress(OSError):
         descriptor = os.open(os.path.join(sys.prefix, _MARK), os.O_RDONLY)
         import fcntl  # Only systems that install.sh runs on have it.
