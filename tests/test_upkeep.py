@@ -14,7 +14,7 @@ import pytest
 from uv import find_uv_bin
 
 from support.machines import files_of
-from support.tools import CHECKOUT, activated, check, uv_install, versions
+from support.tools import CHECKOUT, activated, check, plain_venv, uv_install, versions
 
 pytestmark = pytest.mark.slow
 
@@ -40,24 +40,35 @@ def test_detach_leaves_the_scripts_as_they_were_and_the_packages(machine, env, s
     assert not list(env.rglob("*gpuenv*")) and activated(env, "python -c 'import torch, a, b, c'").returncode == 0
 
 
-def test_status_and_clean(machine, env, scripts, pypi):
+def test_status_and_clean(machine, env, scripts):
     facts = machine.json("status", "--env", env)
     assert (facts["torch"], facts["requirements"], facts["history"]) == ("2.16.0+cpu", ["c", "b", "a"], ["add"] * 3)
-    uv_install(
-        env / "bin/python",
-        "--no-deps",
-        pypi.add("nvidia-cublas-cu12", "1"),
-        pypi.add("triton", "1"),
-        pypi.add("jit", "1", requires=["triton"]),
-    )
     before = files_of(env)
-    assert (
-        "nothing needs: nvidia-cublas-cu12\n" in machine.gpuenv("clean", "--env", env).stdout
-        and files_of(env) == before
-    )
+    assert "history of 3 changes" in machine.gpuenv("clean", "--env", env).stdout and files_of(env) == before
     machine.gpuenv("clean", "--env", env, "--yes")
-    assert "nvidia-cublas-cu12" not in versions(env) and "triton" in versions(env)
     assert "History      none" in machine.gpuenv("status", "--env", env).stdout
+
+
+def test_clean_removes_only_what_gpuenv_brought_and_nothing_needs_and_undo_brings_it_back(machine, env, scripts, pypi):
+    spare, needed, taken_over, mine = "nvidia-cublas-cu12", "nvidia-cufft-cu12", "nvidia-nvtx-cu12", "cuda-bindings"
+    for name in (spare, needed, taken_over, "triton"):
+        pypi.add(name, "1")
+    pypi.add("model", "1", requires=[spare, needed, taken_over, "triton"])
+    machine.gpuenv("add", "--env", env, "model")
+    theirs = (pypi.add(mine, "1"), pypi.add(taken_over, "2"), pypi.add("model", "2", requires=[needed]))
+    uv_install(env / "bin/python", "--no-deps", *theirs)
+    before = versions(env)
+    assert "gpuenv undo" in machine.gpuenv("clean", "--env", env, "--yes").stdout
+    assert before.keys() - versions(env).keys() == {spare}
+    machine.gpuenv("undo", "--env", env)
+    assert versions(env) == before
+
+
+def test_clean_removes_no_package_where_gpuenv_set_nothing_up(machine, env, pypi, tmp_path):
+    uv_install(plain_venv(env) / "bin/python", pypi.add("cuda-bindings", "1"), pypi.add("nvidia-nvcomp-cu12", "1"))
+    before = files_of(env)
+    machine.gpuenv("clean", "--env", env, "--yes", XDG_CACHE_HOME=str(tmp_path / "cache"))
+    assert files_of(env) == before
 
 
 def test_clean_spares_the_cache_of_a_build_that_is_running(machine, env, scripts, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 
+from gpuenv.apply.brought import read_brought, record_brought
 from gpuenv.apply.wheels import Staged, remove_distributions
 from gpuenv.clients.conda import Conda
 from gpuenv.environment.conda_records import CondaPackage, owner_of, read_conda_packages
@@ -18,6 +19,18 @@ def swap_wheels(changes: Transaction, prefix: Prefix, wheels: Staged, conda: Con
     if not wheels.incoming and not wheels.outgoing:
         return []
     _refuse_if_overtaken(prefix, wheels)
+    # What the user installed stays theirs, also at the version that gpuenv moves it to.
+    brought = read_brought(prefix) | (wheels.incoming.keys() - wheels.seen.keys())
+    warnings = _remove_outgoing(changes, prefix, wheels, conda, progress)
+    _remove_develop_links(changes, prefix, wheels.incoming)
+    changes.merge(wheels.folder, prefix.path)
+    record_brought(changes, prefix, brought)
+    return [*warnings, *(f"{text}, which is no longer met" for text in wheels.newly_unmet)]
+
+
+def _remove_outgoing(
+    changes: Transaction, prefix: Prefix, wheels: Staged, conda: Conda, progress: Progress
+) -> list[str]:
     packages = read_conda_packages(prefix.path)
     owners = {dist.name: owner for dist in wheels.outgoing if (owner := owner_of(dist.info, prefix.path, packages))}
     warnings = _remove_through_conda(conda, list(owners.values()), packages) if owners else []
@@ -25,9 +38,7 @@ def swap_wheels(changes: Transaction, prefix: Prefix, wheels: Staged, conda: Con
     progress.step(f"Installing {counted(len(wheels.incoming), 'package')}{removing}")
     leaving = {dist.name for dist in wheels.outgoing} - owners.keys()
     remove_distributions(changes, prefix, [dist for dist in all_records(prefix.site) if dist.name in leaving])
-    _remove_develop_links(changes, prefix, wheels.incoming)
-    changes.merge(wheels.folder, prefix.path)
-    return [*warnings, *(f"{text}, which is no longer met" for text in wheels.newly_unmet)]
+    return warnings
 
 
 def _refuse_if_overtaken(prefix: Prefix, wheels: Staged) -> None:

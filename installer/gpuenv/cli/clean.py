@@ -1,6 +1,7 @@
 import argparse
+from collections.abc import Sequence
 
-from gpuenv.cli.choosing import flags_naming_it, not_an_environment
+from gpuenv.cli.choosing import aimed, flags_naming_it, not_an_environment
 from gpuenv.cli.common import add_env, confirmed, path_to_change, path_to_read
 from gpuenv.cli.terminal import show
 from gpuenv.doctor.examination import inspect
@@ -9,7 +10,7 @@ from gpuenv.host.system import System
 from gpuenv.model.request import Request
 from gpuenv.wording import size_in_words
 from gpuenv.workflows.gathering import gather
-from gpuenv.workflows.upkeep import find_waste, free
+from gpuenv.workflows.upkeep import Waste, find_waste, free
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,8 +32,13 @@ def run(options: argparse.Namespace) -> int:
         show("Nothing was freed.")
         return 0
     free(waste, inspection)
-    show(
-        f"Freed {size_in_words(sum(item.size for item in waste))}. What uv's "
-        "cache also holds goes with `uv cache prune`."
-    )
+    _summarise(waste, flags_naming_it(options))
     return 0
+
+
+def _summarise(waste: Sequence[Waste], flags: Sequence[str]) -> None:
+    if freed := sum(item.size for item in waste if not item.packages):
+        show(f"Freed {size_in_words(freed)}. What uv's cache also holds goes with `uv cache prune`.")
+    if kept := sum(item.size for item in waste if item.packages):
+        text = f"`gpuenv undo` brings the packages back. The next `gpuenv clean` frees their {size_in_words(kept)}."
+        show(aimed(text, flags))

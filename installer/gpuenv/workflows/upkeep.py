@@ -11,6 +11,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 from packaging.requirements import Requirement
 
+from gpuenv.apply.brought import read_brought
 from gpuenv.apply.wheels import remove_distributions
 from gpuenv.backends import backend_named
 from gpuenv.clients.uv import Uv
@@ -58,7 +59,7 @@ def find_waste(inspection: Inspection) -> list[Waste]:
         Waste(f"cache of source builds, {builds}", disk_use(idle), idle),
         Waste(f"downloads and build logs, {own}", disk_use([own]), (own,)),
         Waste(
-            f"GPU packages that nothing needs: {', '.join(dist.name for dist in unneeded)}",
+            f"GPU packages that gpuenv brought and nothing needs: {', '.join(dist.name for dist in unneeded)}",
             disk_use(file for dist in unneeded for file in dist.files()),
             packages=unneeded,
         ),
@@ -76,55 +77,74 @@ def _in_use(cache: Path) -> bool:
 
 
 def _unneeded(inspection: Inspection) -> list[Distribution]:
-    """Which extras were asked for is not recorded, so any counts. So does a library that some binary names."""
-    environment, recipes, python = inspection.environment, inspection.recipes, inspection.prefix.python or ""
-    installed = environment.distributions
+    """The runtime wheels that gpuenv brought and that nothing needs. A bundle may load any of them."""
+    if not inspection.state or read_bundles(inspection.prefix):
+        return []
+    installed, recipes = inspection.environment.distributions, inspection.recipes
     spare = {
         name
-        for name in installed
-        if matches(name, recipes.names("runtime-wheels")) and not environment.conda_owns(name)
-        if not matches(name, recipes.names("c-consumers"))  # The user's own code may import those.
+        for name in read_brought(inspection.prefix)
+        # The user's own code may import a compiler such as Triton.
+        if matches(name, recipes.names("runtime-wheels")) and not matches(name, recipes.names("c-consumers"))
     }
-    roots = [Requirement(text) for text in stack_roots(environment, recipes)]
-    roots += (
-        Requirement(f"{w.name}{bracketed(w.extras)}") for w in inspection.situation.intent.wanted.wishes if w.name
-    )
-    roots += (
-        Requirement(text)
-        for found in inspection.gpu_packages
-        if found.variant
-        for text in (*found.variant.requires, *found.variant.headers)
-    )
-    roots += (
-        need for name, dist in installed.items() if name not in spare for need in dist.requirements(python, dist.extras)
-    )
-    linked = {
-        name
-        for extension in inspection.extensions.values()
-        for library in extension.libraries
-        for name in library.needed
-    }
-    roots += (Requirement(name) for name in spare if any(file.name in linked for file in libraries_of(installed[name])))
-    needed = follow(roots, installed, python)[0]
-    return [] if read_bundles(inspection.prefix) else [installed[name] for name in sorted(spare - needed)]
+    roots = [*_asked_for(inspection), *_required_by_others(inspection, spare), *_linked(inspection, spare)]
+    needed, _ = follow(roots, installed, inspection.prefix.python or "")
+    return [installed[name] for name in sorted(spare - needed)]
+
+
+def _asked_for(inspection: Inspection) -> Iterator[Requirement]:
+    """The GPU stack, the user's packages, and what the recipes add to those."""
+    yield from map(Requirement, stack_roots(inspection.environment, inspection.recipes))
+    for wish in inspection.situation.intent.wanted.wishes:
+        if wish.name:
+            yield Requirement(f"{wish.name}{bracketed(wish.extras)}")
+    for found in inspection.gpu_packages:
+        if found.variant:
+            yield from map(Requirement, (*found.variant.requires, *found.variant.headers))
+
+
+def _required_by_others(inspection: Inspection, spare: set[str]) -> Iterator[Requirement]:
+    """Which extras were asked for is not recorded, so any counts."""
+    for name, dist in inspection.environment.distributions.items():
+        if name not in spare:
+            yield from dist.requirements(inspection.prefix.python or "", dist.extras)
+
+
+def _linked(inspection: Inspection, spare: set[str]) -> Iterator[Requirement]:
+    """Those with a library that some binary names."""
+    linked: set[str] = set()
+    for extension in inspection.extensions.values():
+        for library in extension.libraries:
+            linked.update(library.needed)
+    for name in spare:
+        if any(file.name in linked for file in libraries_of(inspection.environment.distributions[name])):
+            yield Requirement(name)
 
 
 def free(waste: Sequence[Waste], inspection: Inspection) -> None:
-    """Packages leave as any change does, so that an interruption loses nothing."""
-    prefix = inspection.prefix
-    if packages := [dist for item in waste for dist in item.packages]:
-        with transaction(prefix.path, "clean") as changes:
-            remove_distributions(changes, prefix, packages)
-            if inspection.state:
-                sync_tree(
-                    changes,
-                    prefix.own / inspection.state.backend,
-                    backend_named(inspection.state.backend).root(prefix, inspection.state, inspection.system),
-                )
-    if history.changes_in(prefix.path):
-        with history.locked(prefix.path):
-            history.forget(history.changes_in(prefix.path))
-        history.remove_empty_folders(prefix.path, created=1)
-    for path in (path for item in waste for path in item.paths):
+    """Packages leave last and as any change does, so that `undo` brings them back."""
+    paths = [path for item in waste for path in item.paths]
+    _forget(inspection.prefix.path, paths)
+    for path in paths:
         if not _in_use(path):  # A build may have begun while the user read the question.
             shutil.rmtree(path, ignore_errors=True)
+    if packages := [dist for item in waste for dist in item.packages]:
+        _remove(packages, inspection)
+
+
+def _forget(prefix: Path, listed: Sequence[Path]) -> None:
+    """Only the changes that the user was shown: another may have been made since."""
+    if entries := [entry for entry in history.changes_in(prefix) if entry in listed]:
+        with history.locked(prefix):
+            history.forget(entries)
+        history.remove_empty_folders(prefix, created=1)
+
+
+def _remove(packages: list[Distribution], inspection: Inspection) -> None:
+    prefix, state = inspection.prefix, inspection.state
+    assert state
+    with transaction(prefix.path, "clean") as changes:
+        remove_distributions(changes, prefix, packages)
+        sync_tree(
+            changes, prefix.own / state.backend, backend_named(state.backend).root(prefix, state, inspection.system)
+        )
