@@ -1,6 +1,7 @@
 """Text and TOML files as people and their editors save them."""
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,16 @@ from gpuenv.errors import Refusal
 
 
 def decode_text(data: bytes) -> str:
-    """Decode UTF-8 or UTF-16, with or without a byte order mark, and normalise line ends."""
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    """Decode UTF-8 or UTF-16, with or without a byte order mark, or else cp1252, and normalise line ends."""
+    import charset_normalizer  # It is slow to import, and most commands read no such file.
+
+    # Latin-1 takes any bytes, such as those of a garbled log.
+    encodings = [json.detect_encoding(data).removesuffix("-sig").replace("-", "_"), "cp1252", "latin_1"]
+    fitting = charset_normalizer.from_bytes(
+        data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False
+    )
+    # The first that fits counts: the library's own ranking is a guess, and often wrong for a short text.
+    text = str(min(fitting, key=lambda match: min(map(encodings.index, match.could_be_from_charset))))
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
