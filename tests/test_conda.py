@@ -176,3 +176,27 @@ def test_conda_torch_is_asked_of_conda_and_the_solvers_reason_is_shown(machine, 
     said = machine.gpuenv("install", "--cpu", "--conda-torch", "-r", "environment.yml", "--env", env, status=1).stderr
     asked, reason = said.partition("error: ")[2].split("\n", 1)
     assert "pytorch[build=cpu*]" in asked and "no-such-package" in reason and not env.exists()
+
+
+@pytest.mark.parametrize("head", ["name: base", "name: null\nprefix: {}"])
+def test_a_file_changes_base_only_if_the_command_line_agrees(machine, env, pypi, head):
+    machine.gpuenv("install", "--cpu", "--conda", "--no-torch", "--env", env)
+    machine.environ["MAMBA_ROOT_PREFIX"] = str(env)
+    (machine.root / "environment.yml").write_text(f"{head.format(env)}\ndependencies:\n- pip: [toy]\n")
+    pypi.add("toy", "1")
+    command, before = ("install", "--cpu", "--no-torch", "-r", "environment.yml"), files_of(env)
+    assert "conda's base" in machine.gpuenv(*command, status=1).stderr and files_of(env) == before
+    machine.gpuenv(*command, *(["--yes"] if "prefix" in head else ["-n", "base"]))
+    assert (site_of(env) / "toy").is_dir()
+
+
+def test_condas_package_is_replaced_only_if_it_is_named_or_agreed_to(machine, env, pypi):
+    (machine.root / "environment.yml").write_text("dependencies: [python=3.12, six]\n")
+    machine.gpuenv("install", "--cpu", "--no-torch", "-r", "environment.yml", "--env", env)
+    pypi.add("six", "9"), pypi.add("toy", "1", requires=["six>=9"])
+    for command in (["add"], ["install", "--no-torch"]):
+        assert "conda's six" in machine.gpuenv(*command, "toy", "--env", env, status=1).stderr
+    assert "six" in read_conda_packages(env)
+    for arguments in (["toy", "--yes"], ["toy", "six"]):
+        assert machine.json("add", *arguments, "--env", env)["added"] == {"six": "9", "toy": "1"}
+        machine.gpuenv("undo", "--env", env)

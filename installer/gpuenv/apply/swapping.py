@@ -6,7 +6,8 @@ from gpuenv.apply.brought import read_brought, record_brought
 from gpuenv.apply.wheels import Staged, remove_distributions
 from gpuenv.clients.conda import Conda
 from gpuenv.environment.conda_records import CondaPackage, owner_of, read_conda_packages
-from gpuenv.environment.distributions import all_records, normalise, read_distributions
+from gpuenv.environment.distributions import Distribution, all_records, normalise, read_distributions
+from gpuenv.environment.emptied import emptied_files
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
@@ -19,6 +20,7 @@ def swap_wheels(changes: Transaction, prefix: Prefix, wheels: Staged, conda: Con
     if not wheels.incoming and not wheels.outgoing:
         return []
     _refuse_if_overtaken(prefix, wheels)
+    _refuse_if_another_package(wheels)
     # What the user installed stays theirs, also at the version that gpuenv moves it to.
     brought = read_brought(prefix) | (wheels.incoming.keys() - wheels.seen.keys())
     warnings = _remove_outgoing(changes, prefix, wheels, conda, progress)
@@ -48,6 +50,23 @@ def _refuse_if_overtaken(prefix: Prefix, wheels: Staged) -> None:
             f"another program changed {some_of(moved)} while gpuenv was downloading",
             "gpuenv changed nothing. Run the command again once that program has finished.",
         )
+
+
+def _refuse_if_another_package(wheels: Staged) -> None:
+    """A damaged package may be from an index that gpuenv does not know, and a stranger's may have its name."""
+    for name in emptied_files(wheels.seen.values(), wheels.incoming):
+        old, new = wheels.seen[name], wheels.incoming[name]
+        digests = {_metadata_digest(old), _metadata_digest(new)} - {""}
+        if old.version == new.version and len(digests) > 1:
+            raise GpuenvError(
+                f"the index serves another {name} {new.version} than the one that is installed",
+                "Nothing was changed. Install it again from where it came, or uninstall it first.",
+            )
+
+
+def _metadata_digest(dist: Distribution) -> str:
+    start = f"{dist.info.name}/METADATA,"
+    return next((line.removeprefix(start).strip(",") for line in dist.record if line.startswith(start)), "")
 
 
 def _remove_develop_links(changes: Transaction, prefix: Prefix, incoming: Container[str]) -> None:

@@ -3,6 +3,8 @@ import os
 import sys
 from dataclasses import replace
 
+from packaging.requirements import Requirement
+
 from gpuenv.apply.executor import Applied
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.cli.choosing import flags_naming_it
@@ -16,20 +18,28 @@ from gpuenv.cli.common import (
     print_json,
     warn,
 )
+from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments, depth_of, package_request
 from gpuenv.cli.plans import plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
+from gpuenv.environment.distributions import follow
+from gpuenv.environment.emptied import emptied_files
+from gpuenv.environment.facts import Environment
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import require_state
-from gpuenv.errors import Refusal
+from gpuenv.errors import GpuenvError, Refusal
+from gpuenv.facts.situation import Situation
 from gpuenv.host.system import System
 from gpuenv.inputs.conda_file import is_conda_file
 from gpuenv.inputs.requirements import read_wanted
 from gpuenv.model.intent import Intent
 from gpuenv.model.request import Request
+from gpuenv.model.wishes import Wanted
 from gpuenv.plan.additions import split_bundles
+from gpuenv.plan.model import Plan
+from gpuenv.rules.pins import bracketed
 from gpuenv.workflows.changing import carry_out, verify_change
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.planning import plan_addition
@@ -41,16 +51,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bundle-url", metavar="URL", help="the folder that holds a release's manifest, checksums and archives"
     )
+    parser.add_argument("--yes", "-y", action="store_true", help="agree to every question")
     add_no_launch(parser)
     add_dry_run(parser)
     add_json(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    if not options.names and not options.requirement and not options.editable:
-        raise Refusal("nothing to add", "Name a package, a requirements file with -r, or the bundle llama.cpp.")
-    if any(map(is_conda_file, options.requirement)):
-        raise Refusal("an environment.yml describes a whole environment", "Give it to `gpuenv install -r`.")
+    _check_arguments(options)
     url, path, system = folder_url("--bundle-url", options.bundle_url), path_to_change(options), System()
     require_state(read_prefix(path))
     names, bundles = split_bundles(options.names, load_recipes())
@@ -60,6 +68,36 @@ def run(options: argparse.Namespace) -> int:
     plan = replace(plan_addition(situation, depth_of(options)), bundles=bundles, bundle_url=url)
     if options.dry_run or options.resolve:
         return show_dry_run(plan, options)
+    if not options.force:
+        _refuse_if_damaged(plan, situation.environment, wanted)
+    if not options.yes:
+        ask_before_replacing_condas(plan, situation.environment, named_packages(names))
+    return _add(plan, situation, system, options)
+
+
+def _check_arguments(options: argparse.Namespace) -> None:
+    if not options.names and not options.requirement and not options.editable:
+        raise Refusal("nothing to add", "Name a package, a requirements file with -r, or the bundle llama.cpp.")
+    if any(map(is_conda_file, options.requirement)):
+        raise Refusal("an environment.yml describes a whole environment", "Give it to `gpuenv install -r`.")
+
+
+def _refuse_if_damaged(plan: Plan, environment: Environment, wanted: Wanted) -> None:
+    """A package that is installed counts as there only if its files are whole."""
+    installed = environment.distributions
+    roots = [Requirement(wish.name + bracketed(wish.extras)) for wish in wanted.wishes if wish.name]
+    staying, _ = follow(roots, installed, environment.prefix.python or "")
+    if plan.lock:
+        staying = (staying | plan.lock.packages.keys()) - {package.name for package in plan.lock.incoming}
+    for name, files in emptied_files(installed.values(), staying).items():
+        if not environment.conda_owns(name):
+            raise GpuenvError(
+                f"the installed {name} is damaged: {files[0]} is empty or cut short",
+                "Nothing was changed. Run `gpuenv fix` first, or pass --force to go on with it.",
+            )
+
+
+def _add(plan: Plan, situation: Situation, system: System, options: argparse.Namespace) -> int:
     brings_gpu_code = plan.workload and any(not pick.kept for pick in plan.workload.picks)
     if brings_gpu_code or len(plan.notes.reasons) > 1:
         print_plan(plan, sys.stderr, in_full=False)

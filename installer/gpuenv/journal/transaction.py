@@ -13,6 +13,7 @@ from gpuenv.journal.log import Step
 from gpuenv.journal.outside import record_edit, reverse_edits
 from gpuenv.journal.stamps import files_below, record_stamps, stamp_of
 from gpuenv.journal.strangers import find_strangers, unlisted, written_during_watch
+from gpuenv.journal.syncing import sync_file_system
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.records import SCHEMA
 
@@ -32,6 +33,7 @@ def transaction(prefix: Path, command: str) -> Iterator["Transaction"]:
             try:
                 yield changes
                 if changes.changed:
+                    sync_file_system(prefix)
                     history.archive(prefix, command)
             finally:
                 with history.uninterrupted():

@@ -1,0 +1,59 @@
+"""Packages whose files a power cut has emptied."""
+
+import shlex
+from collections.abc import Iterator
+
+from gpuenv.doctor.packages import reinstalling
+from gpuenv.environment.distributions import Distribution, location_of
+from gpuenv.environment.emptied import emptied_files
+from gpuenv.facts.inspection import Inspection
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.problem import BY_FIX, Problem, Repair
+from gpuenv.wording import counted
+
+
+def emptied(inspection: Inspection) -> Iterator[Problem]:
+    """Files that are shorter than their package's RECORD says."""
+    installed = inspection.environment.distributions
+    for name, files in emptied_files(installed.values()).items():
+        dist = installed[name]
+        if inspection.environment.conda_owns(name) and files[0].name == "RECORD":
+            continue  # Some conda packages empty it on purpose, to keep pip from removing them.
+        summary = f"{name} has {counted(len(files), 'file')} with the content lost"
+        evidence = tuple(f"{file} is empty or cut short" for file in files[:3])
+        repair = _repair(inspection, dist)
+        remedy = f"{BY_FIX} to reinstall it." if repair else _by_hand(inspection, dist)
+        yield Problem(
+            "package-damaged", "error", summary, evidence, remedy, repair, (name,), tuple(map(str, files[:3]))
+        )
+
+
+def _repair(inspection: Inspection, dist: Distribution) -> Repair | None:
+    """None where the default index might serve a stranger's package of that name."""
+    if inspection.environment.conda_owns(dist.name) or location_of(dist) or _may_be_private(inspection, dist):
+        return None
+    requirement = f"{dist.name}=={dist.version}"
+    if dist.name in inspection.recipes.packages_by_name and dist.name not in FRAMEWORK.family:
+        return Repair(packages=(requirement,), replace=(dist.name,))
+    again = reinstalling(inspection, requirement)
+    return again and again | Repair(replace=(dist.name,))
+
+
+def _may_be_private(inspection: Inspection, dist: Distribution) -> bool:
+    if dist in inspection.named("gpu-stack") or dist.name in FRAMEWORK.family:
+        return False
+    wanted = inspection.situation.intent.wanted
+    bound = any(wish.index for wish in wanted.wishes if wish.name == dist.name)
+    return bool(bound or wanted.index or wanted.extra_indexes or wanted.links)
+
+
+def _by_hand(inspection: Inspection, dist: Distribution) -> str:
+    if inspection.environment.conda_owns(dist.name):
+        return f"Run `conda install --force-reinstall -p {shlex.quote(str(inspection.prefix.path))}` with its package."
+    source = shlex.quote(location_of(dist) or f"{dist.name}=={dist.version}")
+    python = shlex.quote(str(inspection.prefix.interpreter))
+    command = f"uv pip install --python {python} --reinstall --no-cache --no-deps {source}"
+    return f"Run `{command}`, with the index that it came from."
+
+
+CHECKS = (emptied,)

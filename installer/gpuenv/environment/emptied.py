@@ -1,0 +1,59 @@
+"""Find the files that a power cut has emptied or cut short, by their size against RECORD."""
+
+import csv
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from gpuenv.environment.distributions import Distribution
+
+_BLOCK = 4096
+
+
+def emptied_files(distributions: Collection[Distribution], names: Iterable[str] | None = None) -> dict[str, list[Path]]:
+    """The damaged files of each distribution that has any, among those of these names.
+
+    A file that the user has edited or stripped is no damage, so only an end at a block's edge counts.
+    """
+    wanted = None if names is None else set(names)
+    found = {}
+    for dist in distributions:
+        if wanted is not None and dist.name not in wanted:
+            continue
+        lost = [path for path, size in _short_files(dist) if not _is_anothers(path, size, distributions)]
+        if lost:
+            found[dist.name] = [Path(os.path.normpath(dist.info.parent / path)) for path in lost]
+    return found
+
+
+def _short_files(dist: Distribution) -> Iterator[tuple[str, int]]:
+    """Each with its size on disk. This runs for every file in the environment, so it parses no more than it must."""
+    site = f"{dist.info.parent}/"
+    if not dist.record and _size_of(f"{dist.info}/RECORD") == 0:
+        yield f"{dist.info.name}/RECORD", 0
+    for line in dist.record:
+        start, _, recorded = line.rpartition(",")
+        if not recorded.isdecimal():
+            continue
+        path = _path_in(line) if line[0] == '"' else start.rpartition(",")[0]
+        size = _size_of(site + path)
+        if size % _BLOCK == 0 and size < int(recorded) and not path.endswith(".pyc"):
+            yield path, size
+
+
+def _path_in(line: str) -> str:
+    return next(csv.reader([line]))[0]
+
+
+def _size_of(path: str) -> int:
+    """-1 for a file that is gone, as people delete tests and headers to save space."""
+    try:
+        return os.stat(path).st_size
+    except (OSError, ValueError):
+        return -1
+
+
+def _is_anothers(path: str, size: int, distributions: Iterable[Distribution]) -> bool:
+    """Two distributions may list one file, such as `__init__.py` of a shared folder. The last one's is on disk."""
+    start, end = f"{path},", f",{size}"
+    return any(line.startswith(start) and line.endswith(end) for dist in distributions for line in dist.record)
