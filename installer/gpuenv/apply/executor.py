@@ -10,6 +10,7 @@ from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
 from gpuenv.apply.creation import create_environment
 from gpuenv.apply.locked import stage_lock
 from gpuenv.apply.relocation import relocate_scripts
+from gpuenv.apply.restaging import staged_whole
 from gpuenv.apply.settings import link_command, write_activation, write_guard, write_settings
 from gpuenv.apply.sources import has_sources, stage_sources
 from gpuenv.apply.swapping import swap_wheels
@@ -18,6 +19,7 @@ from gpuenv.apply.wheels import Stage, Staged, stage_wheels
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.clients.conda import Conda
+from gpuenv.clients.uv import Uv
 from gpuenv.environment.bundles import bundle_folder, read_bundles
 from gpuenv.environment.conda_records import read_conda_packages
 from gpuenv.environment.distributions import matches
@@ -54,7 +56,9 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
         relocate_scripts(changes, prefix, plan.moved_from)
     activated = plan.state.activation.applied_to(system.environ, node_order(system))
     builds_late = has_sources(plan) and _changes_the_stack(plan, recipes)
-    wheels = _stage(changes, plan, recipes, activated if plan.workload else system.environ, progress, builds_late)
+    environ = activated if plan.workload else system.environ
+    uv = Uv(prefix.path, environ, progress)
+    wheels = staged_whole(lambda: _stage(changes, plan, recipes, environ, progress, builds_late), plan, uv)
     private = stage_private_prefixes(plan, conda, recipes)
     warnings = swap_wheels(changes, prefix, wheels, conda, progress) if wheels else []
     if plan.packages.conda:
