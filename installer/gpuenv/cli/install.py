@@ -16,6 +16,7 @@ from gpuenv.cli.common import (
     print_json,
     warn,
 )
+from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments, depth_of
 from gpuenv.cli.plans import activation_command, plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
@@ -103,6 +104,9 @@ def run(options: argparse.Namespace) -> int:
     print_plan(plan, stream, in_full=options.verbose, variables=options.verbose)
     refuse_if_blocked(plan, situation, launching=not options.no_launch)
     warn(*plan.notes.warnings)
+    if not options.yes:
+        stack = (*FRAMEWORK.family, *situation.recipes.names("gpu-stack"))
+        ask_before_replacing_condas(plan, situation.environment, {*named_packages(options.names), *stack})
     if not options.yes and not _agreed(plan, situation):
         raise GpuenvError("the plan was not agreed to", "Nothing was changed.")
     with showing_progress() as progress:
@@ -144,7 +148,7 @@ def _agreed(plan: Plan, situation: Situation) -> bool:
         return confirmed(f"Make this edit to {plan.project_edit.path}?")
     moving = {*plan.packages.replace, *(package.name for package in (plan.lock.incoming if plan.lock else ()))}
     at_stake = [name for name in sorted(moving) if name in situation.environment.distributions]
-    at_stake = [name for name in at_stake if name == FRAMEWORK.name or situation.environment.conda_owns(name)]
+    at_stake = [name for name in at_stake if name == FRAMEWORK.name]
     return not at_stake or not on_a_terminal() or confirmed(f"Replace the installed {some_of(at_stake)}?")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import folder_url
+from gpuenv.cli.conda_consent import ask_before_changing_base
 from gpuenv.cli.packages import package_request
 from gpuenv.environment.interpreters import requested_interpreter
 from gpuenv.environment.prefix import read_prefix
@@ -67,6 +68,7 @@ def _with_conda_file(request: Request, options: argparse.Namespace, path: Path) 
     file, flags = read_conda_file(path, load_recipes()), request.intent
     if options.env is None and options.name is None:
         options.name, options.env = file.name, None if file.name else file.prefix
+        ask_before_changing_base(options)
     intent = replace(
         flags,
         backend=flags.backend or (None if flags.arch else file.backend),
