@@ -27,13 +27,8 @@ def parse_target(text: str, recipes: Recipes) -> tuple[ArchList, str | None]:
     backend, arch, model = _split(text)
     implied = arch_of_model(model, recipes, [backend]) if model else None
     if not arch and not implied:
-        raise Refusal(
-            f"the model {model!r} is unknown" if model else f"the target {text!r} names no arch or model", _FORM
-        )
-    try:
-        listed = parse_archs(arch, recipes) if arch else ArchList((implied or "",))
-    except Refusal as refusal:
-        raise Refusal(refusal.message.replace("--arch", "-arch"), refusal.hint) from None
+        raise _no_target(text, model)
+    listed = _listed(arch, recipes) if arch else ArchList((implied or "",))
     if archs.backend_of(listed.names[0]) != backend.name:
         raise Refusal(f"{listed.names[0]} is not a {backend.name} target", _FORM)
     if implied and implied not in map(archs.plain, listed.names):
@@ -41,6 +36,19 @@ def parse_target(text: str, recipes: Recipes) -> tuple[ArchList, str | None]:
             f"the model {model} is {implied}, which contradicts {', '.join(listed.names)}", "Leave one of the two out."
         )
     return listed, model or None
+
+
+def _no_target(text: str, model: str) -> Refusal:
+    if model:
+        return Refusal(f"the model {model!r} is unknown", _FORM)
+    return Refusal(f"the target {text!r} names no arch or model", _FORM)
+
+
+def _listed(arch: str, recipes: Recipes) -> ArchList:
+    try:
+        return parse_archs(arch, recipes)
+    except Refusal as refusal:
+        raise Refusal(refusal.message.replace("--arch", "-arch"), refusal.hint) from None
 
 
 def _split(text: str) -> tuple[Backend, str, str]:

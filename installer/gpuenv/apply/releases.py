@@ -47,17 +47,22 @@ def read_release(bundle: Bundle, url: str | None, downloader: Downloader) -> Rel
             else:
                 downloader.fetch(f"{base}/{bundle.manifest}", manifest_file, LIMIT_MB)
             manifest = _json(manifest_file)
-            if manifest["schema_version"] != 1:
-                raise ValueError(f"its manifest has schema {manifest['schema_version']}, and gpuenv reads 1")
+            artifacts = _linux_artifacts(manifest)
             if not url and sums.get("release_tag") != bundle.release:
                 raise ValueError(f"its checksums are those of release {sums.get('release_tag')}")
-            # Entries for other systems are none of gpuenv's business, whatever their shape.
-            linux = [entry for entry in manifest["artifacts"] if str(entry.get("install_kind")).startswith("linux-")]
-            for entry in linux:
-                entry["supported_sms"] = list(map(str, entry.get("supported_sms") or ()))
-            return Release(base, decode(tuple[Artifact, ...], linux, "artifacts"), checksums)
+            return Release(base, artifacts, checksums)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise _malformed(base, f"{error} is missing" if isinstance(error, KeyError) else str(error)) from None
+
+
+def _linux_artifacts(manifest: Any) -> tuple[Artifact, ...]:
+    """Entries for other systems are none of gpuenv's business, whatever their shape."""
+    if manifest["schema_version"] != 1:
+        raise ValueError(f"its manifest has schema {manifest['schema_version']}, and gpuenv reads 1")
+    linux = [entry for entry in manifest["artifacts"] if str(entry.get("install_kind")).startswith("linux-")]
+    for entry in linux:
+        entry["supported_sms"] = list(map(str, entry.get("supported_sms") or ()))
+    return decode(tuple[Artifact, ...], linux, "artifacts")
 
 
 def _json(path: Path) -> Any:

@@ -1,6 +1,7 @@
 """What gpuenv itself left in the environment."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from gpuenv.activation.files import activation_files
 from gpuenv.environment.bundles import read_bundles
@@ -10,6 +11,7 @@ from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import PIN
 from gpuenv.journal import history
 from gpuenv.model.activation import ACTIVE, CONSTRAINTS_FILE
+from gpuenv.model.host import Gpu
 from gpuenv.model.problem import BY_FIX, Problem, Severity
 from gpuenv.plan.guard import is_guarded
 from gpuenv.rules.code import gpus_without_code
@@ -58,13 +60,18 @@ def other_machine(inspection: Inspection) -> Iterator[Problem]:
     state = inspection.state
     if not state or not state.archs or state.detected:
         return
-    cards = [gpu for gpu in inspection.host.gpus if gpu.usable and (not gpu.integrated or gpu in inspection.gpus)]
+    cards = _cards_of(inspection)
     if cards and all(gpu.arch and gpus_without_code(state.archs, [gpu.arch]) for gpu in cards):
         evidence = (f"its targets were named: {', '.join(state.archs)}; this machine has {cards[0]}",)
         remedy = "That is as it should be on a login node. To run here, run `gpuenv install --reset`."
         yield Problem(
             "gpu-changed", "warning", "the environment is for other GPUs than this machine's", evidence, remedy
         )
+
+
+def _cards_of(inspection: Inspection) -> list[Gpu]:
+    """The usable GPUs, without an integrated one that the environment does not use."""
+    return [gpu for gpu in inspection.host.gpus if gpu.usable and (not gpu.integrated or gpu in inspection.gpus)]
 
 
 def activation_scripts(inspection: Inspection) -> Iterator[Problem]:
@@ -78,11 +85,15 @@ def activation_scripts(inspection: Inspection) -> Iterator[Problem]:
     ]
     if is_guarded(inspection.state) and not (guard := inspection.prefix.own / CONSTRAINTS_FILE).exists():
         scripts.append(guard)
-    if lost := [path for path in scripts if not path.exists() or b"gpuenv" not in path.read_bytes().lower()]:
+    if lost := [path for path in scripts if not _mentions_gpuenv(path)]:
         evidence = tuple(f"{path} is missing or no longer loads gpuenv's variables" for path in lost)
         yield Problem(
             "activation-damaged", "warning", "activation no longer sets gpuenv's variables", evidence, f"{BY_FIX}.", PIN
         )
+
+
+def _mentions_gpuenv(path: Path) -> bool:
+    return path.exists() and b"gpuenv" in path.read_bytes().lower()
 
 
 def pending_drops(inspection: Inspection) -> Iterator[Problem]:

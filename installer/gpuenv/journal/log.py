@@ -60,11 +60,7 @@ def read_journal(folder: Path) -> Journal:
                 f"{path} has schema {header['schema']}, and this gpuenv reads {SCHEMA}", "Upgrade gpuenv."
             )
         for line in lines[1:]:
-            batch = json.loads(line)
-            for step in batch:
-                if len(step) != _LENGTHS[step[0]] or any(os.path.isabs(p) or ".." in p.split("/") for p in step[1:]):
-                    raise ValueError(f"bad step {step}")
-            batches.append((offset, batch))
+            batches.append((offset, [_checked(step) for step in json.loads(line)]))
             offset += len(line) + 1
         return Journal(str(header["command"]), int(header["created"]), tuple(batches))
     except (ValueError, LookupError, TypeError) as error:
@@ -72,6 +68,12 @@ def read_journal(folder: Path) -> Journal:
             f"the journal {path} is damaged ({error})",
             f"Nothing was changed. What that change replaced is in {folder}; move the folder away to go on without it.",
         ) from None
+
+
+def _checked(step: Step) -> Step:
+    if len(step) != _LENGTHS[step[0]] or any(os.path.isabs(path) or ".." in path.split("/") for path in step[1:]):
+        raise ValueError(f"bad step {step}")
+    return step
 
 
 def move(source: Path, target: Path) -> None:

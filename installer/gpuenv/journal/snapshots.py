@@ -60,15 +60,27 @@ def differences(folder: Path, snapshot: Path, prefix: Path, below: Path = Path()
         path = below / name
         if folder / path == prefix / OWN_FOLDER:
             continue
-        stays = name in now and name in before and is_folder(folder / path) == is_folder(snapshot / path)
-        if name in before and is_folder(snapshot / path):
-            yield from differences(folder, snapshot, prefix, path)
-            if not stays:
-                yield "removed-folder", path
-        elif name in before and not (stays := stays and _same(folder / path, snapshot / path)):
-            yield "removed", path
+        stays = name in now and name in before and _stays(folder / path, snapshot / path)
+        if name in before:
+            yield from _losses(folder, snapshot, prefix, path, stays)
         if name in now and not stays:
             yield "added", path
+
+
+def _stays(now: Path, before: Path) -> bool:
+    """A folder stays whatever happens inside it."""
+    if is_folder(now) or is_folder(before):
+        return is_folder(now) and is_folder(before)
+    return _same(now, before)
+
+
+def _losses(folder: Path, snapshot: Path, prefix: Path, path: Path, stays: bool) -> Iterator[Difference]:
+    """What has become of one entry of the snapshot, and of all below it."""
+    was_folder = is_folder(snapshot / path)
+    if was_folder:
+        yield from differences(folder, snapshot, prefix, path)
+    if not stays:
+        yield "removed-folder" if was_folder else "removed", path
 
 
 def restore(folder: Path, snapshot: Path, prefix: Path) -> None:

@@ -201,14 +201,7 @@ class Transaction:
         snapshots.take(folder, snapshot, self.prefix)
         log.append(self._folder, [self._step("watch", folder, snapshot)])
         yield
-        steps: list[Step] = []
-        for kind, path in snapshots.differences(folder, snapshot, self.prefix):
-            if kind == "added":
-                steps.append(self._step("place", self.scratch(), folder / path))
-            elif kind == "removed":
-                steps.append(self._step("keep", folder / path, snapshot / path))
-            else:
-                steps.append(self._step("rmdir", folder / path))
+        steps = list(self._steps_since(folder, snapshot))
         added = set(files_below(self.prefix, (step[2] for step in steps if step[0] == "place")))
         theirs = set(unlisted(self.prefix, added)) if shared else set()
         steps = [step for step in steps if step[0] != "place" or step[2] not in theirs]
@@ -216,3 +209,13 @@ class Transaction:
         log.append(self._folder, [*steps, ["watched"]])
         self.changed |= bool(steps)
         snapshots.drop_all_but(snapshot, {self.prefix / step[2] for step in steps if step[0] == "keep"})
+
+    def _steps_since(self, folder: Path, snapshot: Path) -> Iterator[Step]:
+        """The steps that would have turned the snapshot into the folder as it is now."""
+        for kind, path in snapshots.differences(folder, snapshot, self.prefix):
+            if kind == "added":
+                yield self._step("place", self.scratch(), folder / path)
+            elif kind == "removed":
+                yield self._step("keep", folder / path, snapshot / path)
+            else:
+                yield self._step("rmdir", folder / path)

@@ -26,19 +26,24 @@ def sync_tree(changes: Transaction, folder: Path, tree: Tree) -> None:
 
 
 def tree_matches(folder: Path, tree: Tree, prefix: Path) -> bool:
-    present = {
-        os.path.relpath(os.path.join(parent, name), folder)
-        for parent, folders, files in os.walk(folder)
-        for name in (*files, *(name for name in folders if os.path.islink(os.path.join(parent, name))))
-    }
-    if present != tree.keys():
+    if _files_and_links(folder) != tree.keys():
         return False
-    for name, item in tree.items():
-        path = folder / name
-        if isinstance(item, Link) and not (path.is_symlink() and os.readlink(path) == _link_text(path, item, prefix)):
-            return False
-        if isinstance(item, Text) and (path.is_symlink() or path.read_bytes() != os.fsencode(item.text)):
-            return False
+    return all(_item_matches(folder / name, item, prefix) for name, item in tree.items())
+
+
+def _files_and_links(folder: Path) -> set[str]:
+    found: set[str] = set()
+    for parent, folders, files in os.walk(folder):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        found.update(os.path.relpath(os.path.join(parent, name), folder) for name in (*files, *links))
+    return found
+
+
+def _item_matches(path: Path, item: object, prefix: Path) -> bool:
+    if isinstance(item, Link):
+        return path.is_symlink() and os.readlink(path) == _link_text(path, item, prefix)
+    if isinstance(item, Text):
+        return not path.is_symlink() and path.read_bytes() == os.fsencode(item.text)
     return True
 
 
