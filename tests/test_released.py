@@ -1,11 +1,13 @@
 """What earlier releases stored must open in every later one.
 
 tests/released/format-1 was written by e746553, below /srv/example, with toy wheels on Debian's Python 3.11.
+tests/released/4994547 was written by that release in the same way, and adds a project that it edited.
 Never write those files again with a newer gpuenv.
 """
 
 import os
 import re
+import shutil
 import sys
 
 import pytest
@@ -17,13 +19,24 @@ from support.tools import CHECKOUT, check, from_conda_forge, site_of, versions
 
 pytestmark = [] if sys.version_info[:2] == (3, 11) else [pytest.mark.downloads]
 FORMAT_1 = CHECKOUT / "tests/released/format-1"
+WITH_PROJECT = CHECKOUT / "tests/released/4994547"
+BUILDS = {FORMAT_1: "2.13.0", WITH_PROJECT: "2.16.0"}
+
+
+@pytest.fixture(params=BUILDS, ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+def only(release):
+    return pytest.mark.parametrize("release", [release], ids=[release.name])
 
 
 @pytest.fixture
-def stored(tmp_path, machine):
+def stored(tmp_path, machine, release):
     """GNU tar keeps the nanoseconds that undo compares."""
     (folder := tmp_path / "example").mkdir()
-    check("tar", "-xzf", FORMAT_1 / "environments.tar.gz", "--no-same-owner", "-C", folder)
+    check("tar", "-xzf", release / "environments.tar.gz", "--no-same-owner", "-C", folder)
     machine.environ |= {"UV_DEFAULT_INDEX": (folder / "pypi").as_uri(), "UV_CACHE_DIR": str(tmp_path / "cache")}
     return folder
 
@@ -34,9 +47,10 @@ def python_311():
 
 def settled(env):
     """The environment as if it had been made where it now lies, from this machine's Python."""
+    root = next(folder for folder in env.parents if folder.name == "example")
     for file in (env / "etc/gpuenv/state.json", site_of(env) / "gpuenv-variables.pth", *env.glob("**/activate*")):
         if "history" not in file.parts:
-            file.write_text(file.read_text().replace("/srv/example", str(env.parent)))
+            file.write_text(file.read_text().replace("/srv/example", str(root)))
     (env / "bin/python").unlink()
     (env / "bin/python").symlink_to(python_311())
     config = env / "pyvenv.cfg"
@@ -57,15 +71,20 @@ def test_an_interrupted_change_is_reversed(machine, stored):
     assert (site_of(stored / "interrupted") / "six/__init__.py").read_text() == "VERSION = '1.0'\n"
 
 
-def test_a_state_is_healthy_and_a_bare_install_keeps_its_packages(machine, stored):
+def test_a_state_is_healthy_and_a_bare_install_keeps_its_packages(machine, stored, release):
     env = settled(stored / "finished")
     before = versions(env)
     assert machine.json("doctor", "--env", env)["findings"] == []
-    assert machine.json("install", "--env", env)["torch"] == "2.13.0+cpu" and versions(env) == before
-    assert read_state(read_prefix(env)).intent.release == "2.13.0"
+    assert machine.json("install", "--env", env)["torch"] == f"{BUILDS[release]}+cpu" and versions(env) == before
+    intent = read_state(read_prefix(env)).intent
+    if release == FORMAT_1:
+        assert intent.release == "2.13.0"
+    else:
+        assert (intent.backend, [str(wish) for wish in intent.wanted.wishes]) == ("cpu", ["six==1.0"])
     machine.gpuenv("add", "six==2.0", "--env", env)
 
 
+@only(FORMAT_1)
 @pytest.mark.parametrize(("name", "torch"), [("old-driver", "2.7.1+cu118"), ("old-driver-no-torch", None)])
 def test_a_state_for_an_old_driver_stays_on_its_cuda(machine, stored, name, torch):
     env = settled(stored / name)
@@ -75,13 +94,38 @@ def test_a_state_for_an_old_driver_stays_on_its_cuda(machine, stored, name, torc
         assert (planned["torch"], planned["toolchain"]["version"], planned["replace"]) == (torch, "11.8", [])
 
 
+@only(WITH_PROJECT)
+@pytest.mark.parametrize("comment", ["# My project", "# Our project,\n# edited since"])
+def test_a_projects_edit_is_undone(machine, stored, comment):
+    file = stored / "project/pyproject.toml"
+    file.write_text(file.read_text().replace("# My project", comment))
+    machine.gpuenv("undo", "--env", stored / "project/.venv")
+    assert file.read_text() == (stored / "pyproject-before.toml").read_text().replace("# My project", comment)
+    assert not (stored / "project/.venv").exists()
+
+
+@only(WITH_PROJECT)
+def test_undoing_a_backup_leaves_the_project(machine, stored):
+    env, file = stored / "project/.venv", stored / "project/pyproject.toml"
+    state, edited = env / "etc/gpuenv/state.json", file.read_text()
+    state.write_text(state.read_text().replace("/srv/example", str(stored)))
+    machine.gpuenv("undo", "--force", "--env", shutil.copytree(env, env.with_name("backup"), symlinks=True))
+    assert file.read_text() == edited and not env.with_name("backup").exists()
+
+
+@only(WITH_PROJECT)
+def test_a_projects_state_names_its_packages(machine, stored):
+    facts = machine.json("status", "--env", settled(stored / "project/.venv"))
+    assert (facts["torch"], facts["history"]) == ("2.16.0+cpu", ["install"]) and "six" in facts["requirements"]
+
+
 def test_a_pack_installs(machine, stored, env):
     machine.gpuenv("install", "--from-pack", stored / "pack", "--python", python_311(), "--env", env)
     assert versions(env) == versions(stored / "finished")
 
 
-def test_a_profile_is_planned_for(machine):
-    planned = machine.json("install", "--dry-run", "--host", FORMAT_1 / "profile.json")
+def test_a_profile_is_planned_for(machine, release):
+    planned = machine.json("install", "--dry-run", "--host", release / "profile.json")
     assert planned["archs"] == ["sm_80", "sm_90"] and "+cu12" in planned["torch"]
 
 
