@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuenv.errors import Refusal
-from gpuenv.inputs.requirements import read_wanted
+from gpuenv.inputs.requirements import Purpose, read_wanted
 from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.model.wishes import Wish
 from gpuenv.rules.ranges import could_meet, within
 
@@ -29,6 +30,10 @@ https://example.invalid/flash_attn-2.8.3%2Bcu12torch2.8-cp311-cp311-linux_x86_64
 """
 
 
+def read(files):
+    return read_wanted([], [], files, Purpose(WheelTarget("3.12.1", "x86_64", "2.35")))
+
+
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_a_repositorys_file(tmp_path, monkeypatch, encoding, newline):
     monkeypatch.chdir(tmp_path)
@@ -37,7 +42,7 @@ def test_a_repositorys_file(tmp_path, monkeypatch, encoding, newline):
     (tmp_path / "limits.txt").write_text("numpy<2\n")
     (tmp_path / "pyproject.toml").write_text('[project]\nname = "My.App"\n')
     (tmp_path / "r.txt").write_text(FILE, encoding=encoding, newline=newline)
-    wanted = read_wanted([], [], ["r.txt"])
+    wanted = read(["r.txt"])
     assert [wish.name for wish in wanted.wishes] == ["six", "foo-bar", "torch", "my-app", "lib", "flash-attn"]
     assert wanted.wishes[1] == Wish("foo-bar", ("fast",), ">=1.0", 'python_version >= "3.8"')
     assert (wanted.wishes[2].tag, wanted.wishes[2].hashes) == ("cu121", ("sha256:abc",))
@@ -60,28 +65,29 @@ def test_a_repositorys_file(tmp_path, monkeypatch, encoding, newline):
 def test_a_bad_file_is_refused_with_its_line(tmp_path, text, cause):
     (tmp_path / "r.txt").write_text(text)
     with pytest.raises(Refusal, match=cause):
-        read_wanted([], [], [str(tmp_path / "r.txt")])
+        read([str(tmp_path / "r.txt")])
 
 
 def test_a_pipe_is_read_once(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=("six\n",), daemon=True).start()
-    assert read_wanted([], [], [str(pipe)]).wishes == (Wish("six"),)
+    assert read([str(pipe)]).wishes == (Wish("six"),)
 
 
 def test_project_and_lock_files(tmp_path):
     files = {
-        "pyproject.toml": '[project]\ndependencies = ["jax>=0.5", "mine"]\n'
+        "pyproject.toml": '[project]\nname = "a"\nversion = "1"\ndependencies = ["jax>=0.5", "mine"]\n'
         '[tool.uv.sources]\nmine = { git = "https://example.invalid/m" }',
         "POETRY.TOML": '[tool.poetry.dependencies]\npython = "^3.10"\ntorch = "^2.1"\n'
         'six = { version = "~1.16.0" }\nq = "^0.3"',
-        "pylock.toml": 'lock-version = "1.0"\n[[packages]]\nname = "six"\nversion = "1.16.0"\n',
+        "pylock.toml": 'lock-version = "1.0"\ncreated-by = "a"\n[[packages]]\nname = "six"\n'
+        'wheels = [{ path = "six-1.16.0-py3-none-any.whl", hashes = { sha256 = "0" } }]\n',
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    wishes = read_wanted([], [], [str(tmp_path / name) for name in files]).wishes
+    wishes = read([str(tmp_path / name) for name in files]).wishes
     assert " ".join(map(str, wishes)) == (
-        "jax>=0.5 mine @ git+https://example.invalid/m torch<3,>=2.1 six<1.17,>=1.16.0 q<0.4,>=0.3 six==1.16.0"
+        "jax>=0.5 mine @ git+https://example.invalid/m torch>=2.1,<3.0 six>=1.16.0,<1.17.0 q>=0.3,<0.4 six==1.16.0"
     )
 
 

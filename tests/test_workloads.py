@@ -14,7 +14,8 @@ from uv import find_uv_bin
 from gpuenv.catalog import consistency
 from gpuenv.environment.facts import read_environment
 from gpuenv.errors import Refusal
-from gpuenv.inputs.requirements import read_wanted
+from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.model.wishes import Wanted
 from gpuenv.plan.guard import guard_lines
 from gpuenv.plan.planner import settle
 from gpuenv.rules.ranges import within
@@ -37,7 +38,7 @@ def build_wheel(out, *_, **__):
 
 
 def planned(machine, *names, **flags):
-    wanted = read_wanted(names, [], [])
+    wanted = Wanted(tuple(map(parse_wish, names)))
     return plan_install(situation(machine, wanted=wanted, **flags))
 
 

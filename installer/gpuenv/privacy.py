@@ -7,7 +7,6 @@ Only the clients see it `revealed`, and what they answer is `concealed` before i
 import os
 import posixpath
 import re
-from collections.abc import Mapping
 from urllib.parse import quote
 
 from gpuenv.errors import Refusal
@@ -73,7 +72,9 @@ def expanded(text: str) -> str:
 def revealed(address: str) -> str:
     """An admitted address, or one below it, as its server wants it."""
     whole = _VARIABLE.sub(lambda found: _value_of(found[1], address), address)
-    if _LOGIN.search(whole):
+    if login := _LOGIN.search(whole):
+        if whole != address:  # The files that this index lists need the login too.
+            _logins.setdefault(_LOGIN.sub("", whole), login[0])
         return whole
     same_server = [known for known in _logins if _server(expanded(known)) == _server(whole)]
     nearest = max(same_server, key=lambda known: len(posixpath.commonpath([expanded(known), whole])), default=None)
@@ -137,14 +138,3 @@ def with_login_of(index: str, url: str) -> str:
     if not login or _LOGIN.search(url) or _server(url) != _server(revealed(index)):
         return url
     return url.replace("://", f"://{login[0]}", 1)
-
-
-def without_user(text: str, environ: Mapping[str, str]) -> str:
-    """Write the home folder as `~`, and the account's name inside any other path as `$USER`."""
-    home = environ.get("HOME", "").rstrip("/")
-    if home:
-        text = re.sub(rf"(?<![\w./-]){re.escape(home)}(?![\w.-])", "~", text)
-    names = {environ.get("USER"), environ.get("LOGNAME"), home.rpartition("/")[2]}
-    for name in filter(None, names):
-        text = re.sub(rf"(?<=/){re.escape(name)}(?![^\W_])", "$USER", text)
-    return text

@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import folder_url
+from gpuenv.cli.conda_consent import ask_before_changing_base
 from gpuenv.cli.packages import package_request, purpose_for
 from gpuenv.environment.distributions import normalise
 from gpuenv.environment.interpreters import requested_interpreter
@@ -95,6 +96,7 @@ def _with_conda_file(request: Request, options: argparse.Namespace, path: Path) 
     file, flags = read_conda_file(path, load_recipes()), request.intent
     if options.env is None and options.name is None:
         options.name, options.env = file.name, None if file.name else file.prefix
+        ask_before_changing_base(options)
     request = replace(request, python=request.python or (Interpreter(file.python) if file.python else None))
     intent = replace(
         flags,
