@@ -6,6 +6,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
+from gpuenv.digests import sha256_of
 from gpuenv.textfiles import read_toml
 from support.machines import statuses
 from support.tools import activated, check, from_conda_forge, from_pypi, plain_venv, program, uv_install, versions
@@ -196,8 +197,12 @@ PRIVATE = {
     "poetry": '[tool.poetry.dependencies]\ncorp = {{ version = "^1", source = "ours" }}\nsix = ">=0 <3 || ^1"\n'
     'win = {{ version = "*", platform = "win32" }}\n'
     '[[tool.poetry.source]]\nname = "ours"\nurl = "{url}"\npriority = "explicit"\n',
-    "pylock": 'lock-version = "1.0"\n[[packages]]\nname = "corp"\nversion = "1"\nindex = "{url}"\n'
-    '[[packages]]\nname = "six"\nversion = "1"\n',
+    "pylock": 'lock-version = "1.0"\ncreated-by = "a"\n'
+    + "".join(
+        f'[[packages]]\nname = "{name}"\nwheels = [{{{{ url = "{{{place}}}{name}/{name}-1-py3-none-any.whl", '
+        f'hashes = {{{{ sha256 = "{{{name}}}" }}}} }}}}]\n'
+        for name, place in (("corp", "url"), ("six", "public"), ("helper", "public"))
+    ),
 }
 
 
@@ -208,7 +213,11 @@ def test_a_package_comes_from_the_index_that_its_project_names_and_no_other_does
         private.add("six", "1.5")
         for name, version in (("corp", "1"), ("corp", "1.9"), ("helper", "1")):
             pypi.add(name, version, {f"{name}.py": "origin = 'public'"})
-        (file := project / "pyproject.toml").write_text(PRIVATE[kind].format(url=private.url))
+        folders = {"corp": private.folder, "six": pypi.folder, "helper": pypi.folder}
+        hashes = {name: sha256_of(folder / name / f"{name}-1-py3-none-any.whl") for name, folder in folders.items()}
+        (file := project / "pyproject.toml").write_text(
+            PRIVATE[kind].format(url=private.url, public=pypi.url, **hashes)
+        )
         command = ("install", "-r", file, "--cpu", "--no-torch", "--env", env)
         machine.gpuenv(*command)
     assert check(env / "bin/python", "-c", "import corp, helper; print(corp.origin)") == "ours\n"
@@ -220,12 +229,12 @@ def test_groups_markers_and_workspaces_are_read_as_uv_reads_them(machine, projec
     (member / "pyproject.toml").write_text('[project]\nname = "lib"\nversion = "1"\ndependencies = ["six"]\n')
     (project / "pyproject.toml").write_text(
         '[project]\nname = "app"\nversion = "1"\ndependencies = ["mac; sys_platform == \'darwin\'"]\n'
-        '[dependency-groups]\ndev = [{ include-group = "lint" }]\nlint = ["lib[all]", "six"]\n'
+        '[dependency-groups]\ndev = [{ include-group = "lint" }]\nlint = ["lib[all]"]\n'
         '[tool.uv.sources]\nlib = { workspace = true }\nmac = { path = "packages/lib" }\n'
         '[tool.uv.workspace]\nmembers = ["packages/*"]\n'
     )
     wanted = machine.json("install", "--project", project, "--cpu", "--dry-run")["requirements"]
-    assert {f"-e {member.as_uri()}[all]", "six"} <= set(wanted) and not any("mac" in line for line in wanted)
+    assert set(wanted) == {"six", "torch==2.16.0+cpu"}
     assert machine.json("install", "--project", member, "--cpu", "--dry-run")["env"] == str(project / ".venv")
 
 
@@ -242,7 +251,8 @@ def test_the_users_own_source_goes_on_serving_other_systems(machine, project, in
 
 def test_a_copied_project_undoes_its_own_edit_and_leaves_uv_working(machine, project, index, tmp_path):
     machine.gpuenv("install", "--project", project, "--cpu", "--index-url", index.url, "--yes")
-    assert "next sync" in machine.gpuenv("add", "six", "--env", project / ".venv").stderr
+    machine.gpuenv("add", "six", "--env", project / ".venv")
+    assert '"six' in (project / "pyproject.toml").read_text()
     machine.gpuenv("undo", "--env", project / ".venv")
     shutil.copytree(project, copy := tmp_path / "copy", symlinks=True)
     (copy / ".venv/bin/mine").write_text("kept")
