@@ -16,6 +16,7 @@ _LOGIN = re.compile(r"(?:(?<=://)|(?<=http:/)|(?<=https:/))(?!git@)(?:[^/\s\"']+
 _LOGIN_BY_VARIABLE = re.compile(r"(?:[^:]*:)?\$\{\w+\}@")
 _SECRET_NAME = r"[\w.-]*(?:token|key|secret|pass(?:word|wd)?|sig(?:nature)?|auth|credentials?)"
 _SECRET_QUERY = re.compile(rf"([?&]({_SECRET_NAME})=)(?!\$\{{)([^&#\s'\"`)]+)", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"(?:token|secret|key|pass(?:word|wd)?|credentials?|auth|pat)(?![^\W_])", re.IGNORECASE)
 _PATH_TOKEN = re.compile(r"(://\S+?/t/)([\w-]{8,})")
 _VARIABLE = re.compile(r"\$(?:\{|%7B)(\w+)(?:\}|%7D)")
 _ADDRESS = re.compile(r"[\w+.-]+://[^\s\"'`<>\\]+")
@@ -44,7 +45,7 @@ def admitted(address: str) -> str:
 def _with_variables(address: str) -> str:
     server = re.split("[/?#]", address.partition("://")[2])[0].rpartition("@")[2]
     for name, value in os.environ.items():
-        if len(value) >= 8 and value in address and re.fullmatch(_SECRET_NAME, name, re.IGNORECASE):
+        if len(value) >= 8 and value in address and "://" not in value and _SECRET_VARIABLE.search(name):
             _values[name] = value
             address = _replace_whole(address, value, name)
     address = _PATH_TOKEN.sub(lambda found: found[1] + _variable_for(found[2], f"token_{server}"), address)

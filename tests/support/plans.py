@@ -46,7 +46,7 @@ def installed(*facts, **more):
 def situation(machine, environment=None, environ=None, at_hand="3.12.3", installed=None, demands=None, **flags):
     """Flags have the command line's names. What the environment's state remembers is recalled."""
     python, conda = flags.pop("python", None), flags.pop("conda", False)
-    intent = Intent(**{FLAGS.get(name, name): value for name, value in flags.items()})
+    intent = Intent(**{FLAGS.get(name, name): value for name, value in flags.items()}).admitted()
     environment = environment or (existing() if installed else Environment(Prefix(ENV)))
     facts = (machine, environment, RECIPES, environ or {}, Interpreter(at_hand, "/bin/python"))
     return recall(Situation(Request(intent, python, conda), *facts, installed, demands or {}))

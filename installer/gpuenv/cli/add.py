@@ -39,6 +39,7 @@ from gpuenv.model.request import Request
 from gpuenv.model.wishes import Wanted
 from gpuenv.plan.additions import split_bundles
 from gpuenv.plan.model import Plan
+from gpuenv.privacy import admitted
 from gpuenv.rules.pins import bracketed
 from gpuenv.workflows.changing import carry_out, verify_change
 from gpuenv.workflows.gathering import gather
@@ -69,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
     if wanted and (project := project_of(path, system.environ)):
         request = in_project(request, project, path, system.environ)
     situation = gather(path, request, system)
-    plan = replace(plan_addition(situation, depth_of(options)), bundles=bundles, bundle_url=url)
+    plan = replace(plan_addition(situation, depth_of(options)), bundles=bundles, bundle_url=url and admitted(url))
     if options.dry_run or options.resolve:
         return show_dry_run(plan, options)
     if not options.force:

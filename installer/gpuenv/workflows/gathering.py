@@ -1,5 +1,7 @@
 """Read the facts that every workflow starts from."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +9,7 @@ from gpuenv.catalog.loader import load_recipes
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.environment.facts import Environment, read_environment, with_import_path
 from gpuenv.environment.interpreters import running_interpreter
-from gpuenv.environment.pip_config import pip_file_settings, pip_files
+from gpuenv.environment.pip_config import pip_file_settings, pip_files, pip_settings
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import read_state, relocated
 from gpuenv.environment.state_file import moved_from
@@ -21,6 +23,7 @@ from gpuenv.model.activation import ACTIVE
 from gpuenv.model.problem import Problem
 from gpuenv.model.request import Request
 from gpuenv.plan.intent import recall
+from gpuenv.privacy import admitted
 from gpuenv.rules.evidence import backend_from_variables
 
 
@@ -30,6 +33,7 @@ def gather(
     """The machine, the environment and the recipes, with the request completed from what is remembered."""
     backend_from_variables(system.environ)  # A misspelt backend is refused once, here.
     request = replace(request, intent=request.intent.admitted())
+    _note_secrets_in_settings(path, system.environ)
     recipes, environment = load_recipes(), read_environment(path, ignore_state=ignore_state)
     # conda's own cloning rewrites its scripts.
     origin = moved_from(environment.prefix, environment.state) if environment.prefix.kind == "venv" else None
@@ -46,6 +50,13 @@ def gather(
     bare = replace(bare, pip_files=tuple(map(str, pip_files(path, system.environ))), moved_from=origin)
     situation = with_environment(bare, environment)
     return situation if reset else recall(situation)
+
+
+def _note_secrets_in_settings(path: Path, environ: Mapping[str, str]) -> None:
+    """uv may repeat the addresses in pip's and its own settings, in a message or in a lock."""
+    settings = (*pip_settings(path, environ).values(), *(v for n, v in environ.items() if n.startswith("UV_")))
+    for address in re.findall(r"\w+://[^\s,]+", " ".join(settings)):
+        admitted(address)
 
 
 def with_environment(situation: Situation, environment: Environment) -> Situation:

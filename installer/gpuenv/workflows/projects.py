@@ -38,6 +38,7 @@ def in_project(request: Request, project: Project, prefix: Path, environ: Mappin
     """The packages that the request names join the project's own, and the request is then for all of those."""
     from gpuenv.inputs.additions import with_additions  # tomlkit is slow to import.
 
+    request = replace(request, intent=request.intent.admitted())  # The project's files may stand for its secrets.
     project = with_additions(project, request.intent.wanted, prefix, environ)
     intent = replace(request.intent, wanted=declared(project), project=ProjectLink.between(prefix, project))
     return replace(request, intent=intent.admitted(), project=project)
