@@ -61,7 +61,7 @@ def dumps(*arguments, **variables):
 @pytest.mark.parametrize("shell", SHELLS)
 def test_round_trip_in_an_awkward_folder(tmp_path, shell):
     env = own_venv(tmp_path / AWKWARD)
-    activation, enter = activate(env), source(shell, env)
+    activation, enter = activate(env, guarded=True), source(shell, env)
     before, once, twice, after = dumps(shell, DUMP, enter, DUMP, enter, DUMP, "deactivate", DUMP, **STALE)
     assert after == before and twice == once
     assert once["FRESH"] == AWKWARD and once["LD_RUN_PATH"] == f"{env}/cuda/lib:/mine" and "ROCM_PATH" not in once
@@ -113,6 +113,32 @@ def test_leaving_through_a_plain_venv_does_not_damage_path(tmp_path, shell):
     assert after["PATH"] == f"/mine:{os.environ['PATH']}" and "CUDA_HOME" not in after
 
 
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize("maker", ["venv", "uv"])
+@pytest.mark.parametrize("first", [own_venv, plain_venv])
+def test_a_plain_venv_that_is_activated_next_sees_nothing_of_the_first(tmp_path, shell, maker, first):
+    activate(env := first(tmp_path / "env"), guarded=True, mask=DeviceMask("1", ()))
+    plain = tmp_path / "plain"
+    plain_venv(plain) if maker == "venv" else check(find_uv_bin(), "venv", "--python", sys.executable, plain)
+    lenient = "" if shell == "fish" else "set +u"  # As the stock scripts need.
+    visit = (lenient, source(shell, plain), DUMP, "deactivate", DUMP)
+    assert dumps(shell, source(shell, env), *visit, **STALE) == dumps(shell, *visit, **STALE)
+
+
+@pytest.mark.parametrize("shell", ["dash", "bash", ZSH])
+def test_hash_goes_on_working_and_ends_no_activation(tmp_path, shell):
+    activate(env := own_venv(tmp_path / "env"))
+    asking = ("hash -r", "hash sh", "hash no-such-program 2>/dev/null || echo missing", 'echo "$CUDA_HOME"')
+    assert session(shell, source(shell, env), *asking) == ["missing", f"{env}/cuda"]
+
+
+@pytest.mark.parametrize("shell", ["bash", ZSH])
+def test_the_users_own_hash_function_stays(tmp_path, shell):
+    activate(env := own_venv(tmp_path / "env"))
+    lines = ('hash() { [ "$1" = -r ] || echo mine; }', source(shell, env), "hash x", "deactivate", "hash x")
+    assert session(shell, *lines) == ["mine", "mine"]
+
+
 @pytest.mark.parametrize("shell", ["dash", "bash", ZSH])
 def test_a_stock_scripts_prompt_comes_and_goes_unexported(tmp_path, shell):
     activate(env := plain_venv(tmp_path / "env"))
@@ -132,7 +158,7 @@ def test_an_unexported_variable_stays_unexported_and_no_name_is_left(tmp_path, s
     )
     lines = session(shell, assign, source(shell, env), "deactivate", "echo $CUDA_HOME", DUMP, names)
     assert lines[0] == "mine" and "CUDA_HOME" not in json.loads(lines[1])
-    assert not [line for line in lines[2:] if re.match("_gpuenv|gpuenv_active|_OLD_|deactivate", line, re.I)]
+    assert not [line for line in lines[2:] if re.match("_gpuenv|gpuenv_active|_OLD_|deactivate|(re)?hash$", line, re.I)]
 
 
 @pytest.mark.parametrize("shell", SHELLS)

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from gpuenv.activation.guard_files import guard_files
 from gpuenv.activation.hook import HOOK_FILE, hook_text
 from gpuenv.activation.shells import SHELLS, Shell, activation_script
 from gpuenv.activation.venv_scripts import hooked, own_script
@@ -25,6 +26,8 @@ def activation_files(activation: Activation, prefix: Prefix) -> dict[Path, str]:
             files[prefix.path / "etc/conda/deactivate.d" / name] = f"{shell.undo}\n"
         elif prefix.kind == "venv":
             files |= _venv_script(prefix, target, shell)
+    if activation.guarded:
+        files |= guard_files(prefix)
     if prefix.site:
         files[prefix.site / HOOK_FILE] = hook_text(activation)
     return files

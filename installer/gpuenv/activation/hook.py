@@ -5,19 +5,10 @@ bytes, because neither the file's encoding nor the locale is known then.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from gpuenv.host.amd import KFD_NODES
-from gpuenv.model.activation import (
-    ACTIVE,
-    CONSTRAINTS_FILE,
-    GUARD_VARIABLES,
-    MASK,
-    OTHER_MASKS,
-    OTHER_PIP,
-    OWN_MASK,
-    Activation,
-)
+from gpuenv.model.activation import ACTIVE, GUARD_SCRIPT, MASK, OTHER_MASKS, OWN_MASK, Activation
 from gpuenv.model.prefix import OWN_FOLDER
 
 HOOK_FILE = "gpuenv-variables.pth"
@@ -36,6 +27,10 @@ for pair in values.split(b"\\0")[:-1]:
  elif other or not now or b"\\0%s=%s\\0"%(name,now) in stale:
   if value:env[name]=value
   else:env.pop(name,0)
+"""
+# The launcher must come before any other uv. It changes nothing for another environment.
+_LAUNCHER = """\
+env[b"PATH"]=b":".join([launchers,*(entry for entry in env[b"PATH"].split(b":") if entry!=launchers)])
 """
 # This reaches child processes only: the loader has read the variables already.
 _DROPS = """\
@@ -67,28 +62,37 @@ class Preloader:
 sys.meta_path.insert(0,Preloader)
 """
 
-# Whatever this process inherited, only this environment's guard applies, and only while its file exists.
+# The guard's script is compiled only for an installer, and learns from its __name__ which one that is.
 _GUARD = """\
-for name in guarding:
- now=[e for e in env.get(name,b"").split() if not e.endswith(any_guard) or e==url and os.path.exists(guard)]
- if now:env[name]=b" ".join(now)
- else:env.pop(name,0)
-words,pips=getattr(sys,"orig_argv",sys.argv),{"pip","-mpip","__pip-runner__.py"}
-if url and os.path.exists(guard) and {os.path.basename(w).rstrip("0123456789.") for w in words[1:5]}&pips:
- env.pop(other_pip,0)
- if "PIP_NO_BUILD_ISOLATION" not in os.environ and not any(word.startswith("--no-build") for word in words):
-  env[b"PIP_BUILD_CONSTRAINT"]=b" ".join(dict.fromkeys([url,*env.get(b"PIP_BUILD_CONSTRAINT",b"").split()]))
-"""
-
-_SECRET_CONSTRAINTS = """\
- settings=__import__("configparser").RawConfigParser(strict=False)
- settings.read(secrets_in)
- theirs=settings.get("install","constraint",fallback=settings.get("global","constraint",fallback=""))
- os.environ["PIP_CONSTRAINT"]=" ".join(dict.fromkeys([*os.environ.get("PIP_CONSTRAINT","").split(),*theirs.split()]))
+words=getattr(sys,"argv",0) or [""]
+name=os.path.basename(words[0]).rstrip("0123456789.")
+if name=="-m":
+ name=getattr(sys,"orig_argv",words)[-len(words)]
+ if name[:1]=="-":name=name.partition("m")[2]
+elif name=="uv":name=""
+if name in ("pip","pip.pyz","__pip-runner__.py","uv") and os.path.exists(script):
+ if not os.environ.get(off) or os.environb.get(active)==prefix:
+  with open(script,"rb") as file:exec(file.read(),{"__name__":name,"__file__":os.fsdecode(script)})
 """
 
 
 def hook_text(activation: Activation) -> str:
+    """One line for a Python that was started without activation, and one for every Python."""
+    prefix = os.fsencode(activation.prefix)
+    # A copy of the environment, or a venv that inherits its packages, is another environment.
+    elsewhere = f"not(os.path.exists({prefix!r}) and os.path.samefile(sys.prefix,{prefix!r}))"
+    if activation.kind == "system":
+        elsewhere = "sys.prefix!=sys.base_prefix"
+    return (
+        f"# Written by gpuenv. Set {OFF_SWITCH}=1 to leave the variables alone.\n"
+        f"import os,sys; os.environ.get({OFF_SWITCH!r}) or "
+        f"os.environb.get({ACTIVE.encode()!r})=={prefix!r} or {elsewhere} "
+        f"or exec({_without_activation(activation)!a},{{'os':os,'env':os.environb}})\n"
+        f"import os,sys; {elsewhere} or exec({_in_every_process(activation)!a},{{'os':os,'sys':sys}})\n"
+    )
+
+
+def _without_activation(activation: Activation) -> str:
     entries = [(name, entry) for name, entries in activation.lists().items() for entry in entries]
     data: dict[str, object] = {
         "active": ACTIVE.encode(),
@@ -98,6 +102,9 @@ def hook_text(activation: Activation) -> str:
         "spaced": tuple(name.encode() for name in activation.spaced),
     }
     code = _VARIABLES
+    if activation.guarded:
+        code += _LAUNCHER
+        data["launchers"] = os.fsencode(activation.folders()[0])
     if activation.drops:
         code += _DROPS
         data["drops"] = _pairs((name, entry) for name, entries in activation.drops.items() for entry in entries)
@@ -111,41 +118,27 @@ def hook_text(activation: Activation) -> str:
             "order": tuple(target.encode() for target in mask.node_order),
             "devices": mask.value.encode(),
         }
-    code = "".join(f"{name}={value!a}\n" for name, value in data.items()) + code
-    prefix = os.fsencode(activation.prefix)
-    # A copy of the environment, or a venv that inherits its packages, is another environment.
-    elsewhere = f"not(os.path.exists({prefix!r}) and os.path.samefile(sys.prefix,{prefix!r}))"
-    if activation.kind == "system":
-        elsewhere = "sys.prefix!=sys.base_prefix"
-    return (
-        f"# Written by gpuenv. Set {OFF_SWITCH}=1 to leave the variables alone.\n"
-        f"import os,sys; os.environ.get({OFF_SWITCH!r}) or "
-        f"os.environb.get({ACTIVE.encode()!r})=={prefix!r} or {elsewhere} "
-        f"or exec({code!a},{{'os':os,'env':os.environb}})\n"
-        f"import os,sys; {elsewhere} or "
-        f"exec({_in_every_process(activation)!a},{{'os':os,'sys':sys,'env':os.environb}})\n"
-    )
+    return _assignments(data) + code
 
 
 def _in_every_process(activation: Activation) -> str:
-    """What is needed with and without activation.
-
-    pip refuses build constraints together with --no-build-isolation, so they are set here and not at activation.
-    """
-    url = activation.prepends.get(GUARD_VARIABLES[0], ("",))[0]
-    data: dict[str, object] = {
-        "guarding": tuple(name.encode() for name in (*GUARD_VARIABLES, "PIP_BUILD_CONSTRAINT")),
-        "url": url.encode(),
-        "guard": os.fsencode(f"{activation.prefix}/{OWN_FOLDER}/{CONSTRAINTS_FILE}"),
-        "any_guard": f"/{OWN_FOLDER}/{CONSTRAINTS_FILE}".encode(),
-        "other_pip": OTHER_PIP.encode(),
-    }
-    code = _GUARD
-    if activation.secret_constraints_in:
-        code, data["secrets_in"] = code + _SECRET_CONSTRAINTS, activation.secret_constraints_in
+    """What is needed with and without activation."""
+    code = ""
+    if activation.guarded:
+        data = {
+            "script": os.fsencode(f"{activation.prefix}/{OWN_FOLDER}/{GUARD_SCRIPT}"),
+            "prefix": os.fsencode(activation.prefix),
+            "active": ACTIVE.encode(),
+            "off": OFF_SWITCH,
+        }
+        code += _assignments(data) + _GUARD
     if activation.preloads:
-        code, data["preloads"] = code + _PRELOADS, activation.preloads
-    return "".join(f"{name}={value!a}\n" for name, value in data.items()) + code
+        code += _assignments({"preloads": activation.preloads}) + _PRELOADS
+    return code
+
+
+def _assignments(data: Mapping[str, object]) -> str:
+    return "".join(f"{name}={value!a}\n" for name, value in data.items())
 
 
 def _pairs(pairs: Iterable[tuple[str, str]]) -> bytes:

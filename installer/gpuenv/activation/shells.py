@@ -2,19 +2,31 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuenv.host.amd import KFD_NODES
-from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, Activation
-from gpuenv.model.prefix import OWN_FOLDER
+from gpuenv.model.activation import Activation
 
 TEMPLATES = Path(__file__).with_name("templates")
 
 
 def _fish_quote(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def _sh_path_removal(folder: str) -> str:
+    entry = shlex.quote(f":{folder}:")
+    return (
+        f"PATH=:${{PATH-}}:; case $PATH in *{entry}*) PATH=${{PATH%%{entry}*}}:${{PATH#*{entry}}} ;; esac; "
+        "PATH=${PATH#:}; PATH=${PATH%:}"
+    )
+
+
+def _fish_path_removal(folder: str) -> str:
+    entry = _fish_quote(folder)
+    return f"if contains -- {entry} $PATH; set -e PATH[(contains -i -- {entry} $PATH)]; end"
 
 
 @dataclass(frozen=True)
@@ -25,17 +37,17 @@ class Shell:
     source: str
     undo: str
     """One line that reverses whichever gpuenv activation is in force."""
+    path_removal: Callable[[str], str]
+    """Code that takes a folder off PATH. It calls no function of gpuenv's, since a child shell may run it."""
+    assignment: str
+    """A format that sets a shell variable from its name and its quoted value."""
     opening: Mapping[str, str]
     """By kind of environment. conda can deactivate in a child shell, so there the old values are exported."""
     closing: Mapping[str, str]
 
-    def if_there(self, path: str, command: str) -> str:
-        """A line that does nothing where this file has been deleted."""
-        return f"test ! -f {self.quote(path)} || {command}"
-
     def sourcing(self, path: Path) -> str:
         """A line that runs gpuenv's script, if it is there."""
-        return self.if_there(str(path), f"{self.source} {self.quote(str(path))}")
+        return f"test ! -f {self.quote(str(path))} || {self.source} {self.quote(str(path))}"
 
 
 SH = Shell(
@@ -44,8 +56,10 @@ SH = Shell(
     quote=shlex.quote,
     source=".",
     undo='eval "${_GPUENV_UNDO-}"; unset _GPUENV_UNDO',
+    path_removal=_sh_path_removal,
+    assignment="{}={}",
     opening={"venv": "_gpuenv_inheritable=", "conda": "_gpuenv_inheritable=yes"},
-    closing={"conda": "export _GPUENV_UNDO"},
+    closing={"venv": '_GPUENV_UNDO="${_GPUENV_UNDO:-:}\n_gpuenv_unfollow"', "conda": "export _GPUENV_UNDO"},
 )
 FISH = Shell(
     extension="fish",
@@ -53,8 +67,10 @@ FISH = Shell(
     quote=_fish_quote,
     source="source",
     undo='eval "$_GPUENV_FISH_UNDO"; set -eg _GPUENV_FISH_UNDO; or true',
+    path_removal=_fish_path_removal,
+    assignment="set -g {} {}",
     opening={"venv": "set -g _gpuenv_scope -u", "conda": "set -g _gpuenv_scope -x"},
-    closing={},
+    closing={"venv": 'set -gu _GPUENV_FISH_UNDO "$_GPUENV_FISH_UNDO; _gpuenv_unfollow"', "conda": ""},
 )
 SHELLS = (SH, FISH)
 
@@ -66,21 +82,46 @@ def fill(template: str, **values: str) -> str:
 
 
 def activation_script(activation: Activation, shell: Shell) -> str:
+    """The file that an environment's own activation sources."""
+    kind = "conda" if activation.kind == "conda" else "venv"
+    lines = [
+        shell.opening[kind],
+        *(_conda_lines(activation, shell) if kind == "conda" else ()),
+        *_variable_lines(activation, shell),
+        shell.closing[kind],
+    ]
+    follow = (TEMPLATES / f"follow.{shell.extension}").read_text().rstrip()
+    script = fill(f"activate.{shell.extension}", FOLLOW=follow, VARIABLES="\n".join(lines).rstrip())
+    # A system's Python has no script of its own, which would have ended the activation before.
+    return f"{shell.undo}\n{script}" if activation.kind == "system" else script
+
+
+def _conda_lines(activation: Activation, shell: Shell) -> list[str]:
+    """Tell the follower which conda environment to come back to after a venv, and how to clear up after it."""
+    removals = "; ".join(map(shell.path_removal, activation.folders()))
+    return [
+        "_gpuenv_forget_conda",
+        shell.assignment.format("_gpuenv_conda", shell.quote(activation.prefix)),
+        shell.assignment.format("_gpuenv_conda_path_undo", shell.quote(removals)),
+    ]
+
+
+def _variable_lines(activation: Activation, shell: Shell) -> Iterator[str]:
     quote = shell.quote
-    lines = [shell.opening.get(activation.kind, shell.opening["venv"])]
-    lines += [f"_gpuenv_set {name} {quote(value)}" for name, value in activation.values.items()]
+    for name, value in activation.values.items():
+        yield f"_gpuenv_set {name} {quote(value)}"
     for name, entries in activation.prepends.items():
-        gap = activation.separator(name)
-        line = f"_gpuenv_prepend {name} {quote(gap.join(entries))} {quote(gap)}"
-        guard = f"{activation.prefix}/{OWN_FOLDER}/{CONSTRAINTS_FILE}"
-        lines.append(shell.if_there(guard, line) if name in GUARD_VARIABLES else line)
-    lines += [f"_gpuenv_clear {name}" for name in activation.clears]
+        if name != "PATH":
+            gap = activation.separator(name)
+            yield f"_gpuenv_prepend {name} {quote(gap.join(entries))} {quote(gap)}"
+    for folder in reversed(activation.folders()):
+        yield f"_gpuenv_path {quote(folder)} {quote(shell.path_removal(folder))}"
+    for name in activation.clears:
+        yield f"_gpuenv_clear {name}"
     for name, entries in activation.drops.items():
-        lines.append(f"_gpuenv_drop {name} {quote(':'.join(entries))}")
+        yield f"_gpuenv_drop {name} {quote(':'.join(entries))}"
     if mask := activation.mask:
-        lines.append(f"_gpuenv_mask {quote(mask.value)} {quote(KFD_NODES)} {quote(' '.join(mask.node_order))}")
-    lines.append(shell.closing.get(activation.kind, ""))
-    return fill(f"activate.{shell.extension}", VARIABLES="\n".join(lines).rstrip())
+        yield f"_gpuenv_mask {quote(mask.value)} {quote(KFD_NODES)} {quote(' '.join(mask.node_order))}"
 
 
 def plain_script(changes: Mapping[str, str | None], style: str) -> str:

@@ -4,10 +4,12 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from gpuenv.activation.files import activation_files
+from gpuenv.activation.guard_files import uv_launcher
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.conda_records import read_conda_packages
@@ -15,7 +17,7 @@ from gpuenv.environment.facts import Environment
 from gpuenv.environment.state import read_state
 from gpuenv.environment.state_file import STATE_FILE
 from gpuenv.journal.transaction import Transaction
-from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, OTHER_PIP
+from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES
 from gpuenv.model.prefix import OWN_FOLDER, Prefix
 from gpuenv.model.state import State
 from gpuenv.plan.guard import guard_lines, is_guarded
@@ -26,11 +28,8 @@ from gpuenv.records import encode
 def write_guard(changes: Transaction, environment: Environment, recipes: Recipes) -> None:
     """From what is installed now."""
     if is_guarded(environment.state):
-        header = (
-            "# Written by gpuenv. Empty this file to lift the guard until the next install.\n"
-            "# The marker is false only in the pip of another environment, which inherits this file from the shell.\n"
-        )
-        lines = "".join(f'{line} ; os_name != "${{{OTHER_PIP}}}"\n' for line in guard_lines(environment, recipes))
+        header = "# Written by gpuenv. Empty this file to lift the guard until the next install.\n"
+        lines = "".join(f"{line}\n" for line in guard_lines(environment, recipes))
         changes.write(environment.prefix.own / CONSTRAINTS_FILE, header + lines)
 
 
@@ -43,8 +42,9 @@ def write_settings(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
 
 def write_activation(changes: Transaction, state: State, prefix: Prefix) -> None:
     """Its files, and the state that describes them."""
+    state = replace(state, activation=state.activation.with_own_guard())
     for path, text in activation_files(state.activation, prefix).items():
-        changes.write(path, text)
+        changes.write(path, text, 0o777 if path == uv_launcher(prefix) else None)
     changes.write(prefix.own / STATE_FILE, encode(state))
 
 
@@ -79,7 +79,7 @@ def _pin_runtime(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
 
 
 def keep_this_shell_working(path: Path, environ: Mapping[str, str]) -> None:
-    """Where the guard has just gone and this shell still names its file, pip and uv need an empty one."""
+    """Leave an empty guard for a shell whose variables name the one that has just gone, or pip and uv would fail."""
     guard = path / OWN_FOLDER / CONSTRAINTS_FILE
     if not guard.exists() and any(
         quote(str(guard), errors="surrogateescape") in environ.get(name, "") for name in GUARD_VARIABLES

@@ -85,7 +85,7 @@ def _refuse_if_moved(prefix: Prefix, state: _Record | None) -> None:
 
 
 def activation_to_use(prefix: Prefix) -> Activation:
-    """For `run` and `env`. A guard whose file is gone would only break pip and uv."""
+    """For `run` and `env`. A guard variable whose file is gone would only break pip and uv."""
     activation = require_record(prefix, _OnlyActivation).activation
     if (prefix.own / CONSTRAINTS_FILE).exists():
         return activation

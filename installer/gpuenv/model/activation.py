@@ -4,16 +4,18 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gpuenv.model.prefix import Kind
+from gpuenv.model.prefix import OWN_FOLDER, Kind
 
 ACTIVE = "GPUENV_ACTIVE"
 """Holds the environment's path wherever its variables are in force."""
 ACTIVE_BACKEND = "GPUENV_ACTIVE_BACKEND"
 """Tells a backend variable that activation set from one that the user set."""
 CONSTRAINTS_FILE = "constraints.txt"
+GUARD_SCRIPT = "guard.py"
+LAUNCHERS = "bin"
+"""The folder of the uv launcher, within gpuenv's own."""
 GUARD_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
-OTHER_PIP = "GPUENV_OTHER_PIP"
-"""The guard's lines do not hold for a pip that sees this. The hook hides it from the environment's own pip."""
+"""Where the activations that earlier releases stored name the guard."""
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 MASK = "ROCR_VISIBLE_DEVICES"
 OWN_MASK = "GPUENV_ACTIVE_MASK"
@@ -46,20 +48,37 @@ class Activation(NamedTuple):
 
     cures: Mapping[str, str] = {}
     """What repairs or an environment.yml have set or, with an empty value, cleared. Later installs keep it."""
-    secret_constraints_in: tuple[str, ...] = ()
-    """pip's settings files, where they name constraints with credentials. The hook reads those from there."""
+    guarded: bool = False
+    """The hook gives the guard to pip, and a launcher on PATH gives it to uv."""
 
     def separator(self, name: str) -> str:
         return " " if name in self.spaced else ":"
 
+    def folders(self) -> tuple[str, ...]:
+        """What gpuenv puts on PATH, before the environment's bin folder."""
+        launchers = (f"{self.prefix}/{OWN_FOLDER}/{LAUNCHERS}",) if self.guarded else ()
+        return (*launchers, *self.prepends.get("PATH", ()))
+
     def lists(self) -> dict[str, tuple[str, ...]]:
-        """`prepends`, with the bin folder that the environment's own activation puts on PATH."""
-        return {**self.prepends, "PATH": (*self.prepends.get("PATH", ()), f"{self.prefix}/bin")}
+        """`prepends`, with all that an activation puts on PATH."""
+        return {**self.prepends, "PATH": (*self.folders(), f"{self.prefix}/bin")}
 
     def pinned(self) -> dict[str, str]:
         """The variables as they are in an empty shell on the machine that the plan is for."""
-        lists = {name: self.separator(name).join(entries) for name, entries in self.prepends.items()}
+        prepends = {**self.prepends, "PATH": self.folders()}
+        lists = {name: self.separator(name).join(entries) for name, entries in prepends.items() if entries}
         return {**self.values, **lists, **({MASK: self.mask.value} if self.mask else {})}
+
+    def with_own_guard(self) -> "Activation":
+        """The same, where a guard that was stored as variables for the whole shell is this environment's alone."""
+        if GUARD_VARIABLES[0] not in self.prepends:
+            return self
+        return self._replace(
+            values={name: value for name, value in self.values.items() if name != "GPUENV_OTHER_PIP"},
+            prepends={name: entries for name, entries in self.prepends.items() if name not in GUARD_VARIABLES},
+            spaced=tuple(name for name in self.spaced if name not in GUARD_VARIABLES),
+            guarded=True,
+        )
 
     def changes(self, environ: Mapping[str, str], node_order: Sequence[str]) -> dict[str, str | None]:
         """What activation sets, given these variables and KFD nodes. None means unset."""
@@ -73,15 +92,22 @@ class Activation(NamedTuple):
         for name, entries in self.lists().items():
             rest = environ[name].split(self.separator(name)) if environ.get(name) else []
             changes[name] = self.separator(name).join([*entries, *(entry for entry in rest if entry not in entries)])
+        return changes | self._after_drops(environ) | self._masking(environ, node_order)
+
+    def _after_drops(self, environ: Mapping[str, str]) -> dict[str, str | None]:
+        changes = {}
         for name, entries in self.drops.items():
             if set(entries) & set(environ.get(name, "").split(":")):
                 changes[name] = ":".join(entry for entry in environ[name].split(":") if entry not in entries) or None
-        if self.mask and not any(name in environ for name in OTHER_MASKS):
-            ours = environ.get(MASK) == environ.get(OWN_MASK)
-            if MASK not in environ or ours:
-                value = self.mask.value if tuple(node_order) == self.mask.node_order else None
-                changes |= {MASK: value, OWN_MASK: value}
         return changes
+
+    def _masking(self, environ: Mapping[str, str], node_order: Sequence[str]) -> dict[str, str | None]:
+        if not self.mask or any(name in environ for name in OTHER_MASKS):
+            return {}
+        if MASK in environ and environ[MASK] != environ.get(OWN_MASK):
+            return {}
+        value = self.mask.value if tuple(node_order) == self.mask.node_order else None
+        return {MASK: value, OWN_MASK: value}
 
     def applied_to(self, environ: Mapping[str, str], node_order: Sequence[str]) -> dict[str, str]:
         merged = {**environ, **self.changes(environ, node_order)}

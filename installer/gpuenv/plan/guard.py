@@ -11,7 +11,6 @@ from gpuenv.environment.distributions import Distribution, allows, follow, match
 from gpuenv.environment.facts import Environment
 from gpuenv.facts.packages import gpu_packages
 from gpuenv.frameworks import FRAMEWORK, known_as
-from gpuenv.model.activation import GUARD_VARIABLES
 from gpuenv.model.builds import Runtime
 from gpuenv.model.state import State
 from gpuenv.rules.pins import companion_range
@@ -21,7 +20,7 @@ from gpuenv.rules.variants import limits_for
 
 def is_guarded(state: State | None) -> bool:
     """A repair that only sets variables leaves an environment without a guard."""
-    return bool(state and GUARD_VARIABLES[0] in state.activation.prepends)
+    return bool(state and state.activation.with_own_guard().guarded)
 
 
 def guarded_names(recipes: Recipes) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
-from urllib.parse import quote
 
 from gpuenv.backends import GPU_BACKENDS
 from gpuenv.backends.protocol import Backend
@@ -12,20 +11,10 @@ from gpuenv.catalog.entries import Variable
 from gpuenv.facts.packages import gpu_packages
 from gpuenv.facts.situation import Situation
 from gpuenv.model import archs
-from gpuenv.model.activation import (
-    ACTIVE,
-    ACTIVE_BACKEND,
-    CONSTRAINTS_FILE,
-    GUARD_VARIABLES,
-    LIBRARY_PATH,
-    OTHER_PIP,
-    Activation,
-    DeviceMask,
-)
+from gpuenv.model.activation import ACTIVE, ACTIVE_BACKEND, LIBRARY_PATH, Activation, DeviceMask
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.problem import Repair
 from gpuenv.plan.arch_flag import ArchList, list_fault
-from gpuenv.privacy import without_login
 from gpuenv.rules.evidence import BACKEND_VARIABLE
 
 _SEARCHED_ANYWAY = ("/usr", "/usr/bin")
@@ -84,13 +73,6 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
     cures, prepends[LIBRARY_PATH] = _cures(situation)
     values = {name: value for name, value in cures.items() if value} | values
     clears += (name for name in cures if name not in values and name not in clears)
-    if pinned.guarded:
-        # Both lists split at spaces, which a URL has none of.
-        url = "file://" + quote(str(prefix.own / CONSTRAINTS_FILE), errors="surrogateescape")
-        theirs = tuple(url for url in situation.pip_constraints if without_login(url) == url)
-        values[OTHER_PIP] = "posix"
-        prepends |= dict.fromkeys(GUARD_VARIABLES, (url,)) | {"PIP_CONSTRAINT": (url, *theirs)}
-        spaced += GUARD_VARIABLES
     activation = Activation(
         str(prefix.path),
         prefix.kind,
@@ -101,9 +83,7 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
         mask=pinned.mask,
         drops=_drops(situation),
         cures=cures,
-        secret_constraints_in=situation.pip_files
-        if any(without_login(u) != u for u in situation.pip_constraints)
-        else (),
+        guarded=pinned.guarded,
     )
     present = gpu_packages(situation.environment, recipes, backend.name)
     opened = {found.package.module_of(found.name): found.variant.opens for found in present if found.variant}
@@ -136,7 +116,7 @@ def _prepends(
     if "cxx" in pinned.fills:
         prepends["PATH"] = (*prepends.get("PATH", ()), os.path.dirname(pinned.fills["cxx"]))
     if prefix.kind == "conda":
-        # conda computes PATH before it runs the hooks, so an entry of ours would outlive deactivation.
+        # conda may compute the next PATH before it runs the hooks, so the compilers get launchers in its bin.
         prepends.pop("PATH", None)
     return prepends
 

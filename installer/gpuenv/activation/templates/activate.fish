@@ -2,8 +2,6 @@
 # It uses builtins only. Each change adds its reversal to _GPUENV_FISH_UNDO, which deactivation evaluates.
 
 function _gpuenv_save -a name
-    # The venv restores PATH, even when another venv's deactivate does the work.
-    test $name = PATH; and return 0
     set -l undo "set -eg $name"
     if set -qg $name
         set -g $_gpuenv_scope _GPUENV_OLD_$name $$name
@@ -33,6 +31,13 @@ function _gpuenv_prepend -a name value gap
         set value "$value$gap$$name"
     end
     _gpuenv_set $name $value
+end
+
+# `removal` is code that takes the folder off PATH. Others change PATH too, so its old value is not put back.
+function _gpuenv_path -a folder removal
+    eval $removal
+    set -gx PATH $folder $PATH
+    set -g $_gpuenv_scope _GPUENV_FISH_UNDO "$removal; $_GPUENV_FISH_UNDO"
 end
 
 function _gpuenv_drop -a name unwanted
@@ -83,7 +88,10 @@ function _gpuenv_mask -a value nodes order
     end
 end
 
+# @FOLLOW@
+
 # @VARIABLES@
 
 set -eg _gpuenv_scope
-functions -e _gpuenv_save _gpuenv_set _gpuenv_clear _gpuenv_prepend _gpuenv_drop _gpuenv_order_is _gpuenv_mask
+functions -e _gpuenv_save _gpuenv_set _gpuenv_clear _gpuenv_prepend _gpuenv_path
+functions -e _gpuenv_drop _gpuenv_order_is _gpuenv_mask

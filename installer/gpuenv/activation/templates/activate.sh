@@ -14,7 +14,6 @@ _gpuenv_exported() {
 }
 
 _gpuenv_save() {
-    [ "$1" != PATH ] || return 0 # The venv restores it, even when another venv's deactivate does the work.
     if eval "[ -z \"\${$1+set}\" ]"; then
         _GPUENV_UNDO="unset $1; ${_GPUENV_UNDO-}"
         return 0
@@ -42,6 +41,13 @@ _gpuenv_clear() {
 _gpuenv_prepend() {
     eval "set -- \"\$1\" \"\$2\" \"\$3\" \"\${$1-}\""
     _gpuenv_set "$1" "$2${4:+$3$4}"
+}
+
+# $2 is code that takes the folder $1 off PATH. Others change PATH too, so its old value is not put back.
+_gpuenv_path() {
+    eval "$2"
+    export PATH="$1${PATH:+:$PATH}"
+    _GPUENV_UNDO="$2; ${_GPUENV_UNDO-}"
 }
 
 _gpuenv_drop() {
@@ -91,7 +97,10 @@ _gpuenv_mask() {
     fi
 }
 
+# @FOLLOW@
+
 # @VARIABLES@
 
 unset _gpuenv_inheritable
-unset -f _gpuenv_exported _gpuenv_save _gpuenv_set _gpuenv_clear _gpuenv_prepend _gpuenv_drop _gpuenv_order_is _gpuenv_mask
+unset -f _gpuenv_exported _gpuenv_save _gpuenv_set _gpuenv_clear _gpuenv_prepend _gpuenv_path
+unset -f _gpuenv_drop _gpuenv_order_is _gpuenv_mask
