@@ -150,6 +150,8 @@ def _pin(
         if _changes_the_stack(plan, recipes):  # The root links the wheels' libraries and headers.
             sync_tree(changes, prefix.own / state.backend, backend_named(state.backend).root(prefix, state, system))
         write_activation(changes, state, prefix)
+    elif stored := read_state(prefix):
+        write_activation(changes, stored, prefix)  # An earlier release may have written its files.
     return []
 
 
