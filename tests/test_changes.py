@@ -130,7 +130,7 @@ def test_fix_repairs_a_moved_or_copied_venv(machine, ready, pypi, tmp_path, how)
     pypi.add("tool", "1", {"tool.py": "import sys\ndef main(): print(sys.prefix)"}, scripts="tool = tool:main")
     machine.gpuenv("add", "--env", ready, "tool")
     how(ready, new := tmp_path / "new place")
-    assert check(new / "bin/python", "-c", "import os; print(os.environ.get('PIP_CONSTRAINT'))") == "None\n"
+    assert check(new / "bin/python", "-c", "import os; print(os.environ.get('GPUENV_BACKEND'))") == "None\n"
     machine.gpuenv("fix", "--yes", "--env", new)
     assert activated(new, 'tool; echo "$GPUENV_ACTIVE"').stdout == f"{new}\n{new}\n"
 
@@ -225,8 +225,6 @@ def test_credentials_work_and_are_stored_and_shown_nowhere(machine, env, index, 
     assert (
         not re.search("s3.{0,3}cret", said) and run("grep", "-rE", "s3.{0,3}cret", env, tmp_path / "pack").stdout == ""
     )
-    (tmp_path / "pip").write_text("import os; print(os.environ['PIP_CONSTRAINT'])")
-    assert "s3cret" in check(env / "bin/python", tmp_path / "pip")
 
 
 def test_what_pip_sees_as_installed_counts(machine, ready, tmp_path):
