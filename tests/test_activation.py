@@ -90,6 +90,65 @@ def test_an_existing_script_keeps_the_users_lines(tmp_path, shell, maker):
     assert (inside["MINE"], inside["CUDA_HOME"]) == ("kept", f"{env}/cuda") and after == before
 
 
+HAND_WRITTEN = {
+    "exports": ("export MINE=kept", "set -gx MINE kept"),
+    "early return": (
+        '#!/bin/sh\n[ -z "${VIRTUAL_ENV-}" ] || return 0\n'
+        "export MINE=kept VIRTUAL_ENV=@ENV PATH=@ENV/bin:$PATH\nreturn\n",
+        "set -q VIRTUAL_ENV; and exit\nset -gx MINE kept; set -gx VIRTUAL_ENV @ENV; set -p PATH @ENV/bin\nexit\n",
+    ),
+    "own deactivate": (
+        "was=$PATH; export MINE=kept PATH=@ENV/bin:$PATH\ndeactivate() { PATH=$was; unset MINE; }\n",
+        "set -gx MINE kept\nfunction deactivate; set -e MINE; end\n",
+    ),
+    "wraps a stock script": (
+        "set +u; . @ENV/bin/stock\nexport MINE=kept\n",
+        "source @ENV/bin/stock.fish\nset -gx MINE kept\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize("style", HAND_WRITTEN)
+def test_a_hand_written_scripts_lines_go_on_working(tmp_path, shell, style):
+    env, plain = own_venv(tmp_path / "env"), plain_venv(tmp_path / "plain")
+    for ending, text in zip(("", ".fish"), HAND_WRITTEN[style], strict=True):
+        (env / f"bin/activate{ending}").rename(env / f"bin/stock{ending}")
+        (env / f"bin/activate{ending}").write_text(text.replace("@ENV", str(env)))
+    activate(env, guarded=True)
+    first, enter = (env / "bin/activate").read_text(), source(shell, env)
+    activate(env, guarded=True)
+    assert (env / "bin/activate").read_text() == first
+    before, once, twice, after = dumps(shell, DUMP, enter, DUMP, enter, DUMP, "deactivate", DUMP, **STALE)
+    assert (once.get("MINE"), once["CUDA_HOME"], once["VIRTUAL_ENV"]) == ("kept", f"{env}/cuda", str(env))
+    assert f"{env}/bin" in once["PATH"].split(":") and twice == once
+    assert after == (before if style == "own deactivate" else before | {"MINE": "kept"})
+    (elsewhere,) = dumps(shell, enter, "" if shell == "fish" else "set +u", source(shell, plain), DUMP)
+    assert str(env) not in str(elsewhere) and elsewhere["VIRTUAL_ENV"] == str(plain)
+
+
+@pytest.mark.parametrize("set_aside", [False, True])
+def test_a_hand_written_script_works_after_install_and_is_whole_after_detach(machine, pypi, env, set_aside):
+    script, text = plain_venv(env) / "bin/activate", "export MINE=kept\ndeactivate() { unset MINE; }"
+    script.write_text(text)
+    if set_aside:  # As release 4994547 left it, with a line that the user has added since.
+        script.rename(env / "bin/activate.before-gpuenv")
+        script.write_text(own_script(env, shells.SH) + "LATER=too\n")
+        text += "\nLATER=too\n"
+    machine.gpuenv("install", "--cpu", "--no-torch", "--env", env)
+    assert session("dash", source("dash", env), 'echo "$MINE $GPUENV_BACKEND"') == ["kept cpu"]
+    assert machine.json("doctor", "--env", env)["findings"] == []
+    machine.gpuenv("detach", "--yes", "--env", env)
+    assert script.read_text() == text and not list(env.glob("bin/*before-gpuenv"))
+
+
+def test_a_hand_written_script_survives_the_repair_of_a_moved_venv(machine, pypi, env, tmp_path):
+    (plain_venv(env) / "bin/activate").write_text("export MINE=kept\n")
+    machine.gpuenv("install", "--cpu", "--no-torch", "--env", env)
+    machine.gpuenv("fix", "--yes", "--env", moved := env.rename(tmp_path / "new place"))
+    assert session("dash", source("dash", moved), 'echo "$MINE $GPUENV_ACTIVE"') == [f"kept {moved}"]
+
+
 @pytest.mark.parametrize("shell", SHELLS)
 def test_switching_environments_leaves_nothing_of_the_first(tmp_path, shell):
     first, second = own_venv(tmp_path / "a"), own_venv(tmp_path / "b")

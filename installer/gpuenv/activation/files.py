@@ -1,12 +1,11 @@
 """Every file that an activation consists of, and what each should hold."""
 
-import os
 from pathlib import Path
 
 from gpuenv.activation.guard_files import guard_files
 from gpuenv.activation.hook import HOOK_FILE, hook_text
 from gpuenv.activation.shells import SHELLS, Shell, activation_script
-from gpuenv.activation.venv_scripts import hooked, own_script
+from gpuenv.activation.venv_scripts import around_script, handing_over, hooked, own_script, users_script
 from gpuenv.model.activation import Activation
 from gpuenv.model.prefix import Prefix
 
@@ -35,8 +34,8 @@ def activation_files(activation: Activation, prefix: Prefix) -> dict[Path, str]:
 
 def _venv_script(prefix: Prefix, target: Path, shell: Shell) -> dict[Path, str]:
     path = prefix.path / "bin" / shell.venv_script
-    current = os.fsdecode(path.read_bytes()) if path.exists() else ""
-    if script := hooked(current, prefix.path, target, shell):
-        return {path: script}
-    replacement = {path: hooked(own_script(prefix.path, shell), prefix.path, target, shell) or ""}
-    return {path.with_name(f"{path.name}.before-gpuenv"): current, **replacement} if current else replacement
+    script = users_script(prefix.path, shell) or own_script(prefix.path, shell)
+    if usual := hooked(script, prefix.path, target, shell):
+        return {path: usual}
+    around = prefix.own / f"around.{shell.extension}"
+    return {path: handing_over(script, around, shell), around: around_script(prefix.path, target, shell)}

@@ -1,13 +1,23 @@
 """Make a venv's own activate scripts source gpuenv's, and keep whatever else they do."""
 
+import os
 import re
 from pathlib import Path
 
-from gpuenv.activation.shells import SH, Shell, fill
+from gpuenv.activation.shells import SH, TEMPLATES, Shell, fill
 
 _TAG = "  # gpuenv"
 _ADDED_LINE_END = f"\n# The script had no line end here.{_TAG}\n"
-_DEACTIVATE = re.compile(r"(?m)^(deactivate ?\(\) ?\{|function deactivate\b).*\n")
+_DEACTIVATE = re.compile(r"(?m)^(deactivate ?\(\) ?\{[ \t]*(#.*)?|function deactivate\b[^;{\n]*)\n")
+_ANY_SH_DEACTIVATE = re.compile(
+    r"(?m)^[^#\n]*?(?<![\w-])(function\s+deactivate(\s*\(\s*\))?|deactivate\s*\(\s*\))\s*\{"
+)
+# A hand-written function may stand on one line, so this goes within the line, and carries no tag.
+_SH_INLINE_UNDO = f" : gpuenv; {SH.undo};"
+_HANDOVERS = {
+    "sh": 'if [ -n "${{_gpuenv_within-}}" ]; then unset _gpuenv_within; elif [ -f {0} ]; then . {0}; return; fi',
+    "fish": "if set -q _gpuenv_within; set -eg _gpuenv_within; else if test -f {0}; source {0} $argv; exit; end",
+}
 _FIRST_RESET = re.compile(r"(?m)^deactivate nondestructive.*\n")
 # The stock scripts of venv, virtualenv and uv export PS1, do not restore an empty one, and fail under
 # dash's `set -u` for want of OSTYPE. These lines set the prompt in their place, and lend them an OSTYPE.
@@ -42,8 +52,7 @@ def own_script(prefix: Path, shell: Shell) -> str:
 
 
 def hooked(script: str, prefix: Path, target: Path, shell: Shell) -> str | None:
-    """`script` with gpuenv's lines in it, or None if it has no `deactivate` to hook into."""
-    script = unhooked(script)
+    """`script` with gpuenv's lines in it, or None if it is not laid out like the stock scripts."""
     opening, reset = _DEACTIVATE.search(script), _FIRST_RESET.search(script)
     if not opening or not reset or reset.start() < opening.end():
         return None
@@ -62,10 +71,62 @@ def hooked(script: str, prefix: Path, target: Path, shell: Shell) -> str | None:
     )
 
 
+def handing_over(script: str, around: Path, shell: Shell) -> str:
+    """A hand-written script, led by a line that has `around` run it. It may then end or return wherever it likes."""
+    if shell is SH:
+        script = _ANY_SH_DEACTIVATE.sub(lambda found: found[0] + _SH_INLINE_UNDO, script)
+    start = script.find("\n") + 1 if script.startswith("#!") else 0
+    return script[:start] + _tagged(_HANDOVERS[shell.extension].format(shell.quote(str(around)))) + script[start:]
+
+
+def around_script(prefix: Path, target: Path, shell: Shell) -> str:
+    """What runs a hand-written script, and then gpuenv's `target`."""
+    return fill(
+        f"around.{shell.extension}",
+        PREFIX=shell.quote(str(prefix)),
+        SCRIPT=shell.quote(str(prefix / "bin" / shell.venv_script)),
+        UNDO=shell.undo,
+        SOURCING=shell.sourcing(target),
+    )
+
+
 def unhooked(script: str) -> str:
     """Without gpuenv's lines."""
     kept = "".join(line for line in script.splitlines(keepends=True) if not line.rstrip().endswith(_TAG))
+    kept = kept.replace(_SH_INLINE_UNDO, "")
     return kept.removesuffix("\n") if _ADDED_LINE_END in script else kept
+
+
+def set_aside(prefix: Path, shell: Shell) -> Path | None:
+    """The hand-written script that an earlier release put its own in place of, while that one is still there."""
+    path = prefix / "bin" / f"{shell.venv_script}.before-gpuenv"
+    return path if path.is_file() and _own_script_pattern(shell).match(_current(prefix, shell)) else None
+
+
+def users_script(prefix: Path, shell: Shell) -> str:
+    """The venv's script as it would be without gpuenv."""
+    current = _current(prefix, shell)
+    if not (aside := set_aside(prefix, shell)):
+        return current
+    original, added_since = os.fsdecode(aside.read_bytes()), _own_script_pattern(shell).sub("", current, 1)
+    return f"{original}\n{added_since}" if added_since else original
+
+
+def is_hand_written(prefix: Path, shell: Shell) -> bool:
+    """Whether the venv has a script that is neither a stock one nor gpuenv's."""
+    script = users_script(prefix, shell)
+    return bool(script) and not hooked(script, prefix, prefix, shell)
+
+
+def _own_script_pattern(shell: Shell) -> re.Pattern[str]:
+    """Matches `own_script` for any folder, since the venv may have moved."""
+    parts = re.split("@[A-Z]+@", (TEMPLATES / f"venv.{shell.extension}").read_text())
+    return re.compile(".*".join(map(re.escape, parts)))
+
+
+def _current(prefix: Path, shell: Shell) -> str:
+    path = prefix / "bin" / shell.venv_script
+    return unhooked(os.fsdecode(path.read_bytes())) if path.exists() else ""
 
 
 def _tagged(*lines: str) -> str:

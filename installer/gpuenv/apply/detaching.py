@@ -1,12 +1,11 @@
 """Take gpuenv out of an environment. Its packages stay."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from gpuenv.activation.hook import HOOK_FILE
-from gpuenv.activation.shells import SHELLS
-from gpuenv.activation.venv_scripts import unhooked
+from gpuenv.activation.shells import SHELLS, Shell
+from gpuenv.activation.venv_scripts import set_aside, users_script
 from gpuenv.apply.settings import keep_this_shell_working
 from gpuenv.backends import GPU_BACKENDS, backend_named
 from gpuenv.environment.bundles import read_bundles
@@ -24,18 +23,8 @@ def detach(prefix: Prefix, state: State | None, environ: Mapping[str, str]) -> l
     """Returns what had to stay in gpuenv's folder."""
     with transaction(prefix.path, "detach") as changes:
         for shell in SHELLS:
-            _restore_script(changes, prefix.path / "bin" / shell.venv_script)
-        hooks = [
-            *prefix.path.glob("etc/conda/*activate.d/*gpuenv.*"),
-            *([prefix.site / HOOK_FILE] if prefix.site else []),
-        ]
-        programs = {
-            *(name for backend in GPU_BACKENDS for name in backend.programs),
-            *(Path(p).name for b in read_bundles(prefix).values() for p in b.programs),
-        }
-        launchers = [path for name in sorted(programs) if is_wrapper(path := prefix.path / "bin" / name)]
-        link = prefix.path / "bin/gpuenv"
-        changes.remove([*hooks, *launchers, *([link] if link.is_symlink() else [])], tidy_below=prefix.path / "etc")
+            _restore_script(changes, prefix, shell)
+        changes.remove(_hooks_and_launchers(prefix), tidy_below=prefix.path / "etc")
         _unpin(changes, prefix, state)
     for entry in prefix.own.iterdir() if prefix.own.exists() else ():
         if entry.name not in _STAYS:
@@ -45,13 +34,22 @@ def detach(prefix: Prefix, state: State | None, environ: Mapping[str, str]) -> l
     return [path for name in _STAYS if (path := prefix.own / name).exists()]
 
 
-def _restore_script(changes: Transaction, path: Path) -> None:
-    original = path.with_name(f"{path.name}.before-gpuenv")
-    if original.exists():
-        changes.write(path, os.fsdecode(original.read_bytes()))
-        changes.remove([original])
-    elif path.exists():
-        changes.write(path, unhooked(os.fsdecode(path.read_bytes())))
+def _restore_script(changes: Transaction, prefix: Prefix, shell: Shell) -> None:
+    path, aside = prefix.path / "bin" / shell.venv_script, set_aside(prefix.path, shell)
+    if path.exists():
+        changes.write(path, users_script(prefix.path, shell))
+    if aside:
+        changes.remove([aside])
+
+
+def _hooks_and_launchers(prefix: Prefix) -> list[Path]:
+    """gpuenv's files outside its own folder."""
+    hooks = [*prefix.path.glob("etc/conda/*activate.d/*gpuenv.*"), *([prefix.site / HOOK_FILE] if prefix.site else [])]
+    programs = {name for backend in GPU_BACKENDS for name in backend.programs}
+    programs.update(Path(program).name for bundle in read_bundles(prefix).values() for program in bundle.programs)
+    launchers = [path for name in sorted(programs) if is_wrapper(path := prefix.path / "bin" / name)]
+    link = prefix.path / "bin/gpuenv"
+    return [*hooks, *launchers, *([link] if link.is_symlink() else [])]
 
 
 def _unpin(changes: Transaction, prefix: Prefix, state: State | None) -> None:
