@@ -5,7 +5,7 @@ import re
 import shlex
 
 from gpuenv.activation.shells import SHELLS
-from gpuenv.activation.venv_scripts import own_script
+from gpuenv.activation.venv_scripts import is_hand_written, own_script
 from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
 
@@ -24,7 +24,8 @@ def relocate_scripts(changes: Transaction, prefix: Prefix, origin: str) -> None:
         if b"\0" not in data:
             changes.write(path, _with_path(os.fsdecode(data), old, here))
     for shell in SHELLS:
-        if shlex.quote(here) != here:  # The stock scripts would not quote it.
+        # The stock scripts would not quote it.
+        if shlex.quote(here) != here and not is_hand_written(prefix.path, shell):
             changes.write(prefix.path / "bin" / shell.venv_script, own_script(prefix.path, shell))
 
 
