@@ -8,16 +8,38 @@ import os
 from collections.abc import Iterable, Mapping
 
 from gpuenv.host.amd import KFD_NODES
-from gpuenv.model.activation import ACTIVE, GUARD_SCRIPT, MASK, OTHER_MASKS, OWN_MASK, Activation
+from gpuenv.model.activation import (
+    ACTIVE,
+    CONDA_STATE,
+    CONDA_TABLES,
+    CONDA_UNSET,
+    GUARD_SCRIPT,
+    MASK,
+    OTHER_MASKS,
+    OWN_MASK,
+    Activation,
+)
 from gpuenv.model.prefix import OWN_FOLDER
 
 HOOK_FILE = "gpuenv-variables.pth"
 OFF_SWITCH = "GPUENV_NO_HOOK"
 
 # `other` is set under another environment's activation, all of whose values are stale here.
-_VARIABLES = """\
+_START = """\
 other=env.get(active)
 env.setdefault(b"PATH",os.defpath.encode())
+"""
+# As at activation, conda's variables come first, and yield to those that gpuenv sets or clears.
+_CONDAS = """\
+try:
+ with open(conda_state,"rb") as file:condas=__import__("json").load(file)
+ for name,value in {**condas.get(tables[0],{}),**condas.get(tables[1],{})}.items():
+  name=os.fsencode(name)
+  if value!=unset and (other or name not in env) and (name in lists or b"\\0%s="%name not in b"\\0"+values):
+   env[name]=os.fsencode(str(value))
+except (OSError,ValueError,LookupError,TypeError,AttributeError):pass
+"""
+_VARIABLES = """\
 for pair in values.split(b"\\0")[:-1]:
  name,_,value=pair.partition(b"=")
  now=env.get(name)
@@ -63,11 +85,17 @@ sys.meta_path.insert(0,Preloader)
 """
 
 # The guard's script is compiled only for an installer, and learns from its __name__ which one that is.
+# Under -m, sys.argv does not name the module yet, and a Python before 3.10 has no sys.orig_argv.
 _GUARD = """\
 words=getattr(sys,"argv",0) or [""]
 name=os.path.basename(words[0]).rstrip("0123456789.")
 if name=="-m":
- name=getattr(sys,"orig_argv",words)[-len(words)]
+ try:name=sys.orig_argv[-len(words)]
+ except AttributeError:
+  try:
+   with open("/proc/self/cmdline","rb") as file:name=os.fsdecode(file.read().split(b"\\0")[-len(words)-1])
+  except (OSError,IndexError):pass
+ except IndexError:pass
  if name[:1]=="-":name=name.partition("m")[2]
 elif name=="uv":name=""
 if name in ("pip","pip.pyz","__pip-runner__.py","uv") and os.path.exists(script):
@@ -93,21 +121,27 @@ def hook_text(activation: Activation) -> str:
 
 
 def _without_activation(activation: Activation) -> str:
-    entries = [(name, entry) for name, entries in activation.lists().items() for entry in entries]
     data: dict[str, object] = {
         "active": ACTIVE.encode(),
-        "values": _pairs([*activation.values.items(), *((name, "") for name in activation.clears), *entries]),
-        "stale": b"\0" + _pairs((name, value) for name, values in activation.stale.items() for value in values),
+        "values": _pairs(
+            [*activation.values.items(), *dict.fromkeys(activation.clears, "").items(), *_each(activation.lists())]
+        ),
+        "stale": b"\0" + _pairs(_each(activation.stale)),
         "lists": tuple(name.encode() for name in activation.lists()),
         "spaced": tuple(name.encode() for name in activation.spaced),
     }
-    code = _VARIABLES
+    code = _START
+    if activation.kind == "conda":
+        code += _CONDAS
+        data |= {"conda_state": os.fsencode(f"{activation.prefix}/{CONDA_STATE}"), "unset": CONDA_UNSET}
+        data["tables"] = CONDA_TABLES
+    code += _VARIABLES
     if activation.guarded:
         code += _LAUNCHER
         data["launchers"] = os.fsencode(activation.folders()[0])
     if activation.drops:
         code += _DROPS
-        data["drops"] = _pairs((name, entry) for name, entries in activation.drops.items() for entry in entries)
+        data["drops"] = _pairs(_each(activation.drops))
     if mask := activation.mask:
         code += _MASK
         data |= {
@@ -139,6 +173,10 @@ def _in_every_process(activation: Activation) -> str:
 
 def _assignments(data: Mapping[str, object]) -> str:
     return "".join(f"{name}={value!a}\n" for name, value in data.items())
+
+
+def _each(lists: Mapping[str, Iterable[str]]) -> list[tuple[str, str]]:
+    return [(name, entry) for name, entries in lists.items() for entry in entries]
 
 
 def _pairs(pairs: Iterable[tuple[str, str]]) -> bytes:

@@ -7,9 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuenv.host.amd import KFD_NODES
-from gpuenv.model.activation import Activation
+from gpuenv.model.activation import CONDA_STATE, CONDA_TABLES, Activation
 
 TEMPLATES = Path(__file__).with_name("templates")
+_PRINT_VARIABLE = (
+    "import json,os,sys; data=json.load(open(sys.argv[1],'rb')); "
+    f"found=[data[table][sys.argv[2]] for table in {CONDA_TABLES} if sys.argv[2] in data.get(table,())]; "
+    "sys.stdout.buffer.write(os.fsencode(found[-1] if found else ''))"
+)
 
 
 def _fish_quote(text: str) -> str:
@@ -41,6 +46,8 @@ class Shell:
     """Code that takes a folder off PATH. It calls no function of gpuenv's, since a child shell may run it."""
     assignment: str
     """A format that sets a shell variable from its name and its quoted value."""
+    output_of: str
+    """A format that makes one word of a command's output."""
     opening: Mapping[str, str]
     """By kind of environment. conda can deactivate in a child shell, so there the old values are exported."""
     closing: Mapping[str, str]
@@ -58,6 +65,7 @@ SH = Shell(
     undo='eval "${_GPUENV_UNDO-}"; unset _GPUENV_UNDO',
     path_removal=_sh_path_removal,
     assignment="{}={}",
+    output_of='"$({})"',
     opening={"venv": "_gpuenv_inheritable=", "conda": "_gpuenv_inheritable=yes"},
     closing={"venv": '_GPUENV_UNDO="${_GPUENV_UNDO:-:}\n_gpuenv_unfollow"', "conda": "export _GPUENV_UNDO"},
 )
@@ -69,6 +77,7 @@ FISH = Shell(
     undo='eval "$_GPUENV_FISH_UNDO"; set -eg _GPUENV_FISH_UNDO; or true',
     path_removal=_fish_path_removal,
     assignment="set -g {} {}",
+    output_of="({} | string collect)",
     opening={"venv": "set -g _gpuenv_scope -u", "conda": "set -g _gpuenv_scope -x"},
     closing={"venv": 'set -gu _GPUENV_FISH_UNDO "$_GPUENV_FISH_UNDO; _gpuenv_unfollow"', "conda": ""},
 )
@@ -87,6 +96,7 @@ def activation_script(activation: Activation, shell: Shell) -> str:
     lines = [
         shell.opening[kind],
         *(_conda_lines(activation, shell) if kind == "conda" else ()),
+        *(_reading_line(name, activation.prefix, shell) for name in activation.garbled_by_conda()),
         *_variable_lines(activation, shell),
         shell.closing[kind],
     ]
@@ -104,6 +114,12 @@ def _conda_lines(activation: Activation, shell: Shell) -> list[str]:
         shell.assignment.format("_gpuenv_conda", shell.quote(activation.prefix)),
         shell.assignment.format("_gpuenv_conda_path_undo", shell.quote(removals)),
     ]
+
+
+def _reading_line(name: str, prefix: str, shell: Shell) -> str:
+    """Set a variable from conda's file. Its value may be a secret, and no shell reads JSON."""
+    command = (f"{prefix}/bin/python", "-I", "-S", "-c", _PRINT_VARIABLE, f"{prefix}/{CONDA_STATE}", name)
+    return f"_gpuenv_set {name} {shell.output_of.format(' '.join(map(shell.quote, command)))}"
 
 
 def _variable_lines(activation: Activation, shell: Shell) -> Iterator[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from gpuenv.activation.hook import HOOK_FILE
 from gpuenv.activation.shells import SHELLS, Shell
 from gpuenv.activation.venv_scripts import set_aside, users_script
+from gpuenv.apply.conda_variables import hand_over, leave_to_conda
 from gpuenv.apply.settings import keep_this_shell_working
 from gpuenv.backends import GPU_BACKENDS, backend_named
 from gpuenv.environment.bundles import read_bundles
@@ -21,6 +22,7 @@ _STAYS = ("conda-python", "rescued")
 
 def detach(prefix: Prefix, state: State | None, environ: Mapping[str, str]) -> list[Path]:
     """Returns what had to stay in gpuenv's folder."""
+    hand_over(prefix, state)
     with transaction(prefix.path, "detach") as changes:
         for shell in SHELLS:
             _restore_script(changes, prefix, shell)
@@ -29,6 +31,8 @@ def detach(prefix: Prefix, state: State | None, environ: Mapping[str, str]) -> l
     for entry in prefix.own.iterdir() if prefix.own.exists() else ():
         if entry.name not in _STAYS:
             snapshots.remove(entry)
+    if state:
+        leave_to_conda(prefix)
     history.remove_empty_folders(prefix.path, created=2)
     keep_this_shell_working(prefix.path, environ)
     return [path for name in _STAYS if (path := prefix.own / name).exists()]

@@ -12,6 +12,7 @@ from gpuenv.activation.files import activation_files
 from gpuenv.activation.guard_files import uv_launcher
 from gpuenv.activation.shells import SHELLS
 from gpuenv.activation.venv_scripts import set_aside
+from gpuenv.apply.conda_variables import hand_over
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.conda_records import read_conda_packages
@@ -44,12 +45,13 @@ def write_settings(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
 
 def write_activation(changes: Transaction, state: State, prefix: Prefix) -> None:
     """Its files, and the state that describes them."""
-    state = replace(state, activation=state.activation.with_own_guard())
+    hand_over(prefix, read_state(prefix))
+    activation = state.activation.with_own_guard()
     restored = [path for shell in SHELLS if (path := set_aside(prefix.path, shell))]
-    for path, text in activation_files(state.activation, prefix).items():
+    for path, text in activation_files(activation, prefix).items():
         changes.write(path, text, 0o777 if path == uv_launcher(prefix) else None)
     changes.remove(restored)
-    changes.write(prefix.own / STATE_FILE, encode(state))
+    changes.write(prefix.own / STATE_FILE, encode(replace(state, activation=activation.storable())))
 
 
 def link_command(changes: Transaction, prefix: Prefix, environ: Mapping[str, str]) -> None:

@@ -6,6 +6,7 @@ import re
 import shlex
 from typing import NamedTuple, Protocol, TypeVar
 
+from gpuenv.environment.conda_variables import with_conda_values
 from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, Activation
 from gpuenv.model.prefix import Prefix
@@ -86,7 +87,7 @@ def _refuse_if_moved(prefix: Prefix, state: _Record | None) -> None:
 
 def activation_to_use(prefix: Prefix) -> Activation:
     """For `run` and `env`. A guard variable whose file is gone would only break pip and uv."""
-    activation = require_record(prefix, _OnlyActivation).activation
+    activation = with_conda_values(require_record(prefix, _OnlyActivation).activation, prefix.path)
     if (prefix.own / CONSTRAINTS_FILE).exists():
         return activation
     return activation._replace(prepends={n: v for n, v in activation.prepends.items() if n not in GUARD_VARIABLES})

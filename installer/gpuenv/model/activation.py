@@ -16,10 +16,20 @@ LAUNCHERS = "bin"
 """The folder of the uv launcher, within gpuenv's own."""
 GUARD_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
 """Where the activations that earlier releases stored name the guard."""
+CONDA_STATE = "conda-meta/state"
+CONDA_UNSET = "***unset***"
+"""The value with which `conda env config vars unset` may mark a variable in that file."""
+CONDA_TABLES = ("gpuenv_env_vars", "env_vars")
+"""In that file, the variables that conda would garble, and those that it sets itself. The second table wins."""
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 MASK = "ROCR_VISIBLE_DEVICES"
 OWN_MASK = "GPUENV_ACTIVE_MASK"
 OTHER_MASKS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+
+
+def conda_garbles(name: str, value: str) -> bool:
+    """conda and mamba turn names to upper case, and put values between quotes without escaping them."""
+    return name != name.upper() or any(character in value for character in "'\"$\\")
 
 
 class DeviceMask(NamedTuple):
@@ -47,9 +57,25 @@ class Activation(NamedTuple):
     """By module, the libraries that it opens by name. Without activation, the hook loads them just before it."""
 
     cures: Mapping[str, str] = {}
-    """What repairs or an environment.yml have set or, with an empty value, cleared. Later installs keep it."""
+    """What repairs have set or, with an empty value, cleared. Later installs keep it."""
     guarded: bool = False
     """The hook gives the guard to pip, and a launcher on PATH gives it to uv."""
+
+    declared: tuple[str, ...] = ()
+    """The names of an environment.yml's variables."""
+    revision: int = 0
+    """Counts the changes to those variables, so that `undo` can tell which to reverse."""
+    conda_values: Mapping[str, str] = {}
+    """What conda sets before gpuenv's activation runs. These may be secrets, and only conda's file stores them."""
+
+    def storable(self) -> "Activation":
+        """As it may be written to a state or a pack."""
+        return self._replace(conda_values={})
+
+    def garbled_by_conda(self) -> list[str]:
+        """The declared variables that gpuenv's script must set in conda's place."""
+        free = self.conda_values.keys() - {*self.values, *self.clears}
+        return [name for name in self.declared if name in free and conda_garbles(name, self.conda_values[name])]
 
     def separator(self, name: str) -> str:
         return " " if name in self.spaced else ":"
@@ -64,10 +90,11 @@ class Activation(NamedTuple):
         return {**self.prepends, "PATH": (*self.folders(), f"{self.prefix}/bin")}
 
     def pinned(self) -> dict[str, str]:
-        """The variables as they are in an empty shell on the machine that the plan is for."""
+        """The variables as they are in an empty shell on the machine that the plan is for, with no secret."""
         prepends = {**self.prepends, "PATH": self.folders()}
         lists = {name: self.separator(name).join(entries) for name, entries in prepends.items() if entries}
-        return {**self.values, **lists, **({MASK: self.mask.value} if self.mask else {})}
+        hidden = dict.fromkeys(self.declared, "****")
+        return {**hidden, **self.values, **lists, **({MASK: self.mask.value} if self.mask else {})}
 
     def with_own_guard(self) -> "Activation":
         """The same, where a guard that was stored as variables for the whole shell is this environment's alone."""
@@ -82,13 +109,13 @@ class Activation(NamedTuple):
 
     def changes(self, environ: Mapping[str, str], node_order: Sequence[str]) -> dict[str, str | None]:
         """What activation sets, given these variables and KFD nodes. None means unset."""
-        changes: dict[str, str | None] = dict.fromkeys(("PYTHONHOME", *self.clears))
+        changes: dict[str, str | None] = {**self.conda_values, **dict.fromkeys(("PYTHONHOME", *self.clears))}
         if self.kind != "system":
             changes["VIRTUAL_ENV" if self.kind == "venv" else "CONDA_PREFIX"] = self.prefix
         if self.kind == "conda":
             changes["VIRTUAL_ENV"] = None
         changes |= self.values
-        environ = {"PATH": os.defpath, **environ}
+        environ = {"PATH": os.defpath, **environ, **self.conda_values}
         for name, entries in self.lists().items():
             rest = environ[name].split(self.separator(name)) if environ.get(name) else []
             changes[name] = self.separator(name).join([*entries, *(entry for entry in rest if entry not in entries)])
@@ -117,7 +144,9 @@ class Activation(NamedTuple):
         """What the environment's Python sees: an activated shell as it stands, else what the hook makes of it."""
         if environ.get(ACTIVE) == self.prefix:
             return dict(environ)
-        names = () if ACTIVE in environ else (*self.values, *self.clears)
+        names = (
+            () if ACTIVE in environ else (*self.values, *self.clears, *(self.conda_values.keys() - self.lists().keys()))
+        )
         chosen = {
             name: environ[name] for name in names if environ.get(name) and environ[name] not in self.stale.get(name, ())
         }

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,11 +30,22 @@ class Manifest:
     links: dict[str, str] = field(default_factory=dict)
     """Links in site-packages, which wheels cannot hold."""
     bundles: dict[str, InstalledBundle] = field(default_factory=dict)
+    variables: tuple[str, ...] = ()
+    """The names of conda's variables. Their values may be secrets, and do not travel."""
 
 
 def _files(folder: Path) -> list[str]:
     return sorted(
         str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file() and path != folder / CHECKSUMS
+    )
+
+
+def variables_advice(names: Sequence[str]) -> str:
+    """What to tell whoever makes or installs a pack that lacks the values of these variables."""
+    settings = " ".join(f"{name}=VALUE" for name in names)
+    return (
+        f"a pack holds no values of conda's variables; where it is installed, set {', '.join(names)} with "
+        f"`conda env config vars set {settings}`"
     )
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuenv.backends import backend_named
+from gpuenv.environment.conda_variables import separated
 from gpuenv.errors import Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
@@ -17,7 +18,7 @@ from gpuenv.model.packs import PackSource
 from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.state import State
 from gpuenv.model.toolchain import Toolchain
-from gpuenv.packs.manifest import Manifest
+from gpuenv.packs.manifest import Manifest, variables_advice
 from gpuenv.plan.arch_flag import ArchList
 from gpuenv.plan.model import Packages, Plan
 from gpuenv.plan.placement import check_folder_name, planned_prefix
@@ -51,6 +52,7 @@ def plan_from_pack(situation: Situation, pack: Manifest, folder: Path) -> Plan:
         f"the pack {folder}: {pack.state.backend}, {targets}, {FRAMEWORK.name} {pack.state.build or 'none'}"
     )
     state = _state_here(situation, pack.state, prefix, notes)
+    notes.warnings += _unset_variables(pack, state)
     other_build = situation.installed and state.build and situation.installed.version != state.build
     packages = Packages(
         pypi=pack.requirements,
@@ -67,6 +69,12 @@ def plan_from_pack(situation: Situation, pack: Manifest, folder: Path) -> Plan:
         runtime=state.toolchain.version if state.toolchain else "",
         pack=PackSource(folder, pack.conda, pack.links, pack.bundles),
     )
+
+
+def _unset_variables(pack: Manifest, state: State) -> list[str]:
+    """A warning, if the packed environment had variables of conda's that this one lacks."""
+    names = {*pack.variables, *separated(pack.state.activation).conda_values} - state.activation.conda_values.keys()
+    return [variables_advice(sorted(names))] if names else []
 
 
 def _state_here(situation: Situation, packed: State, prefix: Prefix, notes: Notebook) -> State:

@@ -7,7 +7,7 @@ import re
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpuenv.backends import GPU_BACKENDS
@@ -21,7 +21,9 @@ from gpuenv.environment.distributions import Distribution, matches, source_folde
 from gpuenv.environment.facts import Environment
 from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.frameworks import FRAMEWORK
-from gpuenv.packs.manifest import MANIFEST, PYLOCK, Manifest, write_checksums
+from gpuenv.model.packs import InstalledBundle
+from gpuenv.model.prefix import Prefix
+from gpuenv.packs.manifest import MANIFEST, PYLOCK, Manifest, variables_advice, write_checksums
 from gpuenv.packs.repacking import repack, wheel_name
 from gpuenv.progress import Progress
 from gpuenv.records import encode
@@ -63,49 +65,77 @@ def _fill(
 ) -> list[str]:
     prefix, state = environment.prefix, environment.state
     assert state and prefix.python
-    condas = {file.rpartition("/")[0] for package in environment.conda_packages.values() for file in package.files}
-    wheels, warnings = {}, []
-    links: dict[str, str] = {}
-    for dist in environment.distributions.values():
-        relative = str(dist.info.relative_to(prefix.path))
-        if (source := source_folder(dist)) and source[1]:
-            warnings.append(f"{dist.name} is an editable install of {source[0]}, and is left out")
-        elif relative not in condas and not (dist.info.is_file() and prefix.kind == "conda"):
-            wheels[dist] = folder / "wheels" / wheel_name(dist)
+    wheels = {dist: folder / "wheels" / wheel_name(dist) for dist in _packed_as_wheels(environment)}
     progress.step(f"Packing {len(wheels)} wheels")
+    links: dict[str, str] = {}
     for dist, path in wheels.items():
         links |= repack(dist, prefix.path, path)
     digests = {path: sha256_of(path) for path in wheels.values()}
     (folder / PYLOCK).write_text(_pylock(wheels, digests, prefix.python))
 
-    prefixes = {name.name: name for name in sorted(prefix.own.glob("conda-*"))} | (
-        {"": prefix.path} if prefix.kind == "conda" else {}
-    )
     downloader = Downloader(prefix.path, conda_settings(prefix.path, environ).variables, progress)
-    conda, conda_floors = _conda_channel(prefixes, folder / "conda", downloader, progress)
-    bundles = read_bundles(prefix)
-    for name in bundles:
-        (folder / "bundles").mkdir(exist_ok=True)
-        with tarfile.open(folder / "bundles" / f"{name}.tar", "w") as tar:
-            tar.add(bundle_folder(prefix, name) / "files", ".")
-    if state.toolchain and state.toolchain.kind == "system":
-        warnings.append(f"the toolkit at {state.toolchain.base} is not packed; the other machine needs it at that path")
+    conda, conda_floors = _conda_channel(_conda_prefixes(prefix), folder / "conda", downloader, progress)
     floors = [*conda_floors, *(_glibc_floor(dist, path, glibc, recipes) for dist, path in wheels.items())]
+    # What was stale in this user's shell means nothing elsewhere.
+    activation = state.activation.with_own_guard().storable()._replace(stale={}, drops={}, prepends={})
     manifest = Manifest(
-        # What was stale in this user's shell, and their own constraint files, mean nothing elsewhere.
-        state=dataclasses.replace(state, activation=state.activation._replace(stale={}, drops={}, prepends={})),
+        state=dataclasses.replace(state, activation=activation),
         python=major_minor(prefix.python),
         machine=os.uname().machine,
         glibc=max(["2.17", *floors], key=numbers),
         requirements=tuple(f"{dist.name}=={dist.version}" for dist in wheels),
         conda=conda,
         links=links,
-        bundles=bundles,
+        bundles=_pack_bundles(prefix, folder / "bundles"),
+        variables=tuple(sorted(state.activation.conda_values)),
     )
     (folder / MANIFEST).write_text(encode(manifest))
     progress.step("Writing checksums")
     write_checksums(folder, digests)
-    return warnings
+    return list(_left_out(environment, manifest))
+
+
+def _editable_source(dist: Distribution) -> Path | None:
+    source = source_folder(dist)
+    return source[0] if source and source[1] else None
+
+
+def _packed_as_wheels(environment: Environment) -> Iterator[Distribution]:
+    """All but the editable installs and what conda's packages bring."""
+    prefix = environment.prefix
+    condas = {file.rpartition("/")[0] for package in environment.conda_packages.values() for file in package.files}
+    for dist in environment.distributions.values():
+        from_conda = str(dist.info.relative_to(prefix.path)) in condas or (
+            dist.info.is_file() and prefix.kind == "conda"
+        )
+        if not from_conda and not _editable_source(dist):
+            yield dist
+
+
+def _conda_prefixes(prefix: Prefix) -> dict[str, Path]:
+    """The private ones by their names, and the environment itself by none."""
+    private = {path.name: path for path in sorted(prefix.own.glob("conda-*"))}
+    return private | {"": prefix.path} if prefix.kind == "conda" else private
+
+
+def _pack_bundles(prefix: Prefix, folder: Path) -> dict[str, InstalledBundle]:
+    bundles = read_bundles(prefix)
+    for name in bundles:
+        folder.mkdir(exist_ok=True)
+        with tarfile.open(folder / f"{name}.tar", "w") as tar:
+            tar.add(bundle_folder(prefix, name) / "files", ".")
+    return bundles
+
+
+def _left_out(environment: Environment, manifest: Manifest) -> Iterator[str]:
+    for dist in environment.distributions.values():
+        if source := _editable_source(dist):
+            yield f"{dist.name} is an editable install of {source}, and is left out"
+    toolchain = manifest.state.toolchain
+    if toolchain and toolchain.kind == "system":
+        yield f"the toolkit at {toolchain.base} is not packed; the other machine needs it at that path"
+    if manifest.variables:
+        yield variables_advice(manifest.variables)
 
 
 def _glibc_floor(dist: Distribution, wheel: Path, own: str, recipes: Recipes) -> str:

@@ -57,40 +57,56 @@ def fill_variables(table: Mapping[str, Variable], fills: Mapping[str, str], targ
 def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Activation:
     """The backend's variables are set, and every other backend's are cleared."""
     assert prefix.kind
-    recipes, backend = situation.recipes, pinned.backend
-    table = {**backend.variables(recipes), **recipes.optional_variable}
+    table = {**pinned.backend.variables(situation.recipes), **situation.recipes.optional_variable}
     filled = fill_variables(table, pinned.fills, pinned.targets)
-    values = {BACKEND_VARIABLE: backend.name, **{n: v for n, v in filled.items() if not table[n].prepend}}
-    values |= {ACTIVE: str(prefix.path), ACTIVE_BACKEND: backend.name}
-    values |= backend.further_variables(situation, prefix, pinned.fills)
-    managed = {name: variable for other in GPU_BACKENDS for name, variable in other.variables(recipes).items()}
-    clears = [name for name, variable in managed.items() if not variable.prepend and name not in values]
-    if situation.request.repair:
-        values |= _users_good_lists(situation, pinned, values)
-        clears = [name for name in clears if _repair_clears(situation, pinned, name)]
-    prepends = _prepends(prefix, pinned, {n: v for n, v in filled.items() if table[n].prepend}, table)
+    listed = {name: value for name, value in filled.items() if table[name].prepend}
+    values = _values(situation, prefix, pinned, {name: filled[name] for name in filled if name not in listed})
+    prepends = _prepends(prefix, pinned, listed, table)
     spaced = tuple(name for name in prepends if table[name].spaced)
-    cures, prepends[LIBRARY_PATH] = _cures(situation)
-    values = {name: value for name, value in cures.items() if value} | values
-    clears += (name for name in cures if name not in values and name not in clears)
     activation = Activation(
         str(prefix.path),
         prefix.kind,
         values,
-        prepends,
+        prepends | {LIBRARY_PATH: _library_folders(situation)},
         spaced,
-        tuple(clears),
+        _clears(situation, pinned, values),
         mask=pinned.mask,
         drops=_drops(situation),
-        cures=cures,
         guarded=pinned.guarded,
     )
-    present = gpu_packages(situation.environment, recipes, backend.name)
-    opened = {found.package.module_of(found.name): found.variant.opens for found in present if found.variant}
+    activation = _with_cures(_with_declared(activation, situation), situation)
+    activation = activation._replace(stale=_stale(situation, activation))
+    return with_opened_libraries(activation, prefix, _opened(situation, prefix, pinned.backend))
+
+
+def _values(situation: Situation, prefix: Prefix, pinned: Pinned, filled: Mapping[str, str]) -> dict[str, str]:
+    backend = pinned.backend
+    values = {BACKEND_VARIABLE: backend.name, **filled, ACTIVE: str(prefix.path), ACTIVE_BACKEND: backend.name}
+    values |= backend.further_variables(situation, prefix, pinned.fills)
+    if situation.request.repair:
+        values |= _users_good_lists(situation, pinned, values)
+    return values
+
+
+def _clears(situation: Situation, pinned: Pinned, values: Mapping[str, str]) -> tuple[str, ...]:
+    recipes = situation.recipes
+    managed = {name: variable for other in GPU_BACKENDS for name, variable in other.variables(recipes).items()}
+    unfilled = [name for name, variable in managed.items() if not variable.prepend and name not in values]
+    if situation.request.repair:
+        return tuple(name for name in unfilled if _repair_clears(situation, pinned, name))
+    return tuple(unfilled)
+
+
+def _opened(situation: Situation, prefix: Prefix, backend: Backend) -> dict[str, Sequence[str]]:
+    """By module, the libraries that the installed packages open by name."""
+    present = gpu_packages(situation.environment, situation.recipes, backend.name)
+    opened: dict[str, Sequence[str]] = {
+        found.package.module_of(found.name): found.variant.opens for found in present if found.variant
+    }
     if situation.installed and situation.environment.state:
         own = situation.environment.state.activation.preloads.get(situation.installed.package, ())
         opened[situation.installed.package] = tuple(path.removeprefix(f"{prefix.site}/") for path in own)
-    return with_opened_libraries(activation._replace(stale=_stale(situation, activation)), prefix, opened)
+    return opened
 
 
 def with_opened_libraries(activation: Activation, prefix: Prefix, opens: Mapping[str, Sequence[str]]) -> Activation:
@@ -121,12 +137,37 @@ def _prepends(
     return prepends
 
 
-def _cures(situation: Situation) -> tuple[dict[str, str], tuple[str, ...]]:
-    """The variables and the library folders of this repair or environment.yml, and of earlier ones."""
-    state, repair = situation.environment.state, situation.request.repair or Repair()
-    earlier = state.activation if state else Activation("", "venv")
-    folders = dict.fromkeys((*earlier.prepends.get(LIBRARY_PATH, ()), *repair.library_folders))
-    return {**earlier.cures, **situation.request.variables, **dict(repair.sets)}, tuple(folders)
+def _earlier(situation: Situation) -> Activation:
+    state = situation.environment.state
+    return state.activation if state else Activation("", "venv")
+
+
+def _with_declared(activation: Activation, situation: Situation) -> Activation:
+    """An environment.yml's variables replace those of the one before. What the user gave conda directly stays."""
+    earlier, given = _earlier(situation), situation.request.variables
+    declared, values, revision = earlier.declared, earlier.conda_values, earlier.revision
+    if given is not None:
+        declared = tuple(sorted(given))
+        values = {name: value for name, value in values.items() if name not in earlier.declared} | given
+        if values != earlier.conda_values:
+            revision += 1
+    clears = tuple(name for name in activation.clears if name not in declared)
+    return activation._replace(declared=declared, conda_values=values, revision=revision, clears=clears)
+
+
+def _with_cures(activation: Activation, situation: Situation) -> Activation:
+    """Add what this repair and earlier ones set or clear. An environment.yml that sets the same variable wins."""
+    given, repair = situation.request.variables or {}, situation.request.repair or Repair()
+    cures = {name: value for name, value in _earlier(situation).cures.items() if name not in given} | dict(repair.sets)
+    values = {name: value for name, value in cures.items() if value} | dict(activation.values)
+    clears = dict.fromkeys((*activation.clears, *(name for name in cures if name not in values)))
+    return activation._replace(values=values, clears=tuple(clears), cures=cures)
+
+
+def _library_folders(situation: Situation) -> tuple[str, ...]:
+    """Those of this repair and of earlier ones."""
+    repair = situation.request.repair or Repair()
+    return tuple(dict.fromkeys((*_earlier(situation).prepends.get(LIBRARY_PATH, ()), *repair.library_folders)))
 
 
 def _drops(situation: Situation) -> dict[str, tuple[str, ...]]:
@@ -164,18 +205,19 @@ def _repair_clears(situation: Situation, pinned: Pinned, name: str) -> bool:
 
 def _stale(situation: Situation, activation: Activation) -> dict[str, tuple[str, ...]]:
     """The wrong values in the user's shell now, and those seen by earlier runs."""
-    state, environ = situation.environment.state, situation.environ
-    earlier = state.activation if state else None
-    stale = {}
+    earlier, stale = _earlier(situation), {}
     for name in (*activation.values, *activation.clears):
-        seen = list(earlier.stale.get(name, ())) if earlier else []
-        # What an activation set is gone once it is deactivated.
-        active = environ.get(ACTIVE)
-        by_gpuenv = active and (
-            active != activation.prefix or (earlier and earlier.values.get(name) == environ.get(name))
-        )
-        if environ.get(name) and not by_gpuenv:
-            seen.append(environ[name])
-        if wrong := tuple(value for value in dict.fromkeys(seen) if value != activation.values.get(name)):
+        if name in activation.declared and name in activation.cures:
+            continue  # The shell's value is conda's, and may be a secret.
+        seen = dict.fromkeys((*earlier.stale.get(name, ()), _users_value(situation, activation, name)))
+        if wrong := tuple(value for value in seen if value and value != activation.values.get(name)):
             stale[name] = wrong
     return stale
+
+
+def _users_value(situation: Situation, activation: Activation, name: str) -> str:
+    """The variable in the user's shell, unless an activation set it: that is gone once it is deactivated."""
+    value, active = situation.environ.get(name, ""), situation.environ.get(ACTIVE)
+    if active and (active != activation.prefix or _earlier(situation).values.get(name) == value):
+        return ""
+    return value
