@@ -259,7 +259,7 @@ def test_an_exported_environment_file(machine, tmp_path):
     )
     plan = machine.json("install", "-r", "environment.yml", "--dry-run")
     assert (plan["env"], plan["torch"], plan["conda_packages"]) == (f"{tmp_path}/lab", "2.5.1+cpu", ["ffmpeg=4.3"])
-    assert plan["variables"]["DATA"] == "it's $HOME"
+    assert plan["variables"]["DATA"] == "****"
 
 
 def test_a_moved_venv_that_gpuenv_never_saw_is_repaired(machine, env, tmp_path):

@@ -1,6 +1,7 @@
 import argparse
 import os
 
+from gpuenv.apply.conda_variables import restore_variables
 from gpuenv.apply.settings import keep_this_shell_working
 from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import add_env
@@ -24,5 +25,6 @@ def run(options: argparse.Namespace) -> int:
         raise GpuenvError(
             f"there is no change to undo in {path}", "If another environment is meant, name it with --env."
         )
+    restore_variables(path)
     show(f"Reversed the last `gpuenv {command}` in {path}. A shell that has it activated should activate it again.")
     return 0

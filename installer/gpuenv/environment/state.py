@@ -2,8 +2,10 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
+from gpuenv.environment.conda_variables import with_conda_values
 from gpuenv.environment.state_file import read_record, require_record
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
@@ -11,11 +13,16 @@ from gpuenv.records import as_data, decode
 
 
 def read_state(prefix: Prefix) -> State | None:
-    return read_record(prefix, State)
+    state = read_record(prefix, State)
+    return state and _completed(state, prefix)
 
 
 def require_state(prefix: Prefix) -> State:
-    return require_record(prefix, State)
+    return _completed(require_record(prefix, State), prefix)
+
+
+def _completed(state: State, prefix: Prefix) -> State:
+    return replace(state, activation=with_conda_values(state.activation, prefix.path))
 
 
 def relocated(state: State, here: Path) -> State:

@@ -25,8 +25,8 @@ class Request:
     project: Path | None = None
     readings: tuple[str, ...] = ()
     """How an environment.yml's GPU pins were read."""
-    variables: dict[str, str] = field(default_factory=dict)
-    """Those of an environment.yml."""
+    variables: dict[str, str] | None = None
+    """Those of an environment.yml, or None where this run reads no such file."""
     typed: tuple[str, ...] = ()
     """The arguments that named the packages and the environment, for advice that repeats them."""
     upgrade: bool = False

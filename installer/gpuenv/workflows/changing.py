@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass, replace
 
+from gpuenv.apply.conda_variables import settle_variables
 from gpuenv.apply.executor import Applied, apply_plan, install_conda_first
 from gpuenv.doctor.audit import audit
 from gpuenv.doctor.examination import examine, inspect
@@ -52,6 +53,7 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
             raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(plan, applied)}")
         if edit := plan.project_edit:
             changes.edit_outside(edit.path, edit.before, edit.after)
+    settle_variables(changes, situation.environment.state, plan)
     warnings = [*applied.warnings, *verdict.errors, *verdict.doubts]
     if applied.incoming and not plan.project_edit and (project := project_around(plan.prefix.path)):
         warnings.append(
