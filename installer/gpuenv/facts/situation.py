@@ -25,10 +25,6 @@ class Situation:
     """The framework in the environment."""
     demands: Mapping[str, str] = field(default_factory=dict)
     """The user's packages that limit the framework's version, each with its limit."""
-    pip_constraints: tuple[str, ...] = ()
-    """Those in pip's own files, which a PIP_CONSTRAINT variable would otherwise hide."""
-
-    pip_files: tuple[str, ...] = ()
     moved_from: str | None = None
     """Where the venv was made, if that is elsewhere. Its state is then read as if it had been made here."""
 

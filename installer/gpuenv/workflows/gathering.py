@@ -7,7 +7,6 @@ from gpuenv.catalog.loader import load_recipes
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.environment.facts import Environment, read_environment, with_import_path
 from gpuenv.environment.interpreters import running_interpreter
-from gpuenv.environment.pip_config import pip_file_settings, pip_files
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import read_state, relocated
 from gpuenv.environment.state_file import moved_from
@@ -38,11 +37,7 @@ def gather(
     host = detect_host(
         system, lambda: recipes, path, toolchain.base if toolchain and toolchain.kind == "system" else None
     )
-    constraints = tuple(pip_file_settings(path, system.environ).get("constraint", "").split())
-    bare = Situation(
-        request, host, environment, recipes, system.environ, running_interpreter(), pip_constraints=constraints
-    )
-    bare = replace(bare, pip_files=tuple(map(str, pip_files(path, system.environ))), moved_from=origin)
+    bare = Situation(request, host, environment, recipes, system.environ, running_interpreter(), moved_from=origin)
     situation = with_environment(bare, environment)
     return situation if reset else recall(situation)
 
