@@ -7,8 +7,8 @@ from gpuenv.activation.hook import HOOK_FILE
 from gpuenv.activation.shells import SHELLS, Shell
 from gpuenv.activation.venv_scripts import set_aside, users_script
 from gpuenv.apply.conda_variables import hand_over, leave_to_conda
-from gpuenv.apply.settings import keep_this_shell_working
-from gpuenv.backends import GPU_BACKENDS, backend_named
+from gpuenv.apply.settings import conda_pin_of, keep_this_shell_working
+from gpuenv.backends import GPU_BACKENDS
 from gpuenv.environment.bundles import read_bundles
 from gpuenv.journal import history, snapshots
 from gpuenv.journal.transaction import Transaction, transaction
@@ -57,10 +57,9 @@ def _hooks_and_launchers(prefix: Prefix) -> list[Path]:
 
 
 def _unpin(changes: Transaction, prefix: Prefix, state: State | None) -> None:
-    path = prefix.path / "conda-meta/pinned"
-    if not state or not state.toolchain or not path.exists():
+    path, own = prefix.path / "conda-meta/pinned", conda_pin_of(state)
+    if not own or not path.exists():
         return
-    own = f"{backend_named(state.backend).conda_pin} {state.toolchain.version}.*"
     if lines := [
         line for line in path.read_text(errors="surrogateescape").splitlines(keepends=True) if line.strip() != own
     ]:

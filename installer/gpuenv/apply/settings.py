@@ -67,21 +67,26 @@ def link_command(changes: Transaction, prefix: Prefix, environ: Mapping[str, str
 def _pin_runtime(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
     path, package = prefix.path / "conda-meta/pinned", backend_named(plan.state.backend).conda_pin
     before = path.read_text(errors="surrogateescape").splitlines() if path.exists() else []
-    lines = list(before)
     # micromamba rejects comments in this file, so gpuenv's own line is known from the state alone.
-    if (earlier := read_state(prefix)) and earlier.toolchain:
-        lines = [
-            line
-            for line in lines
-            if line != f"{backend_named(earlier.backend).conda_pin} {earlier.toolchain.version}.*"
-        ]
-    # A second pin, or one against what is installed, would leave conda with no solution.
-    installed = read_conda_packages(prefix.path).get(package)
-    taken = any(line.startswith(package) for line in lines) or (installed and installed.version != plan.runtime)
-    if package and plan.runtime and not taken:
+    earlier = conda_pin_of(read_state(prefix))
+    lines = [line for line in before if line != earlier]
+    if package and plan.runtime and _may_pin(package, plan.runtime, lines, prefix):
         lines.append(f"{package} {plan.runtime}.*")
     if sorted(lines) != sorted(before):
         changes.write(path, "".join(f"{line}\n" for line in lines))
+
+
+def conda_pin_of(state: State | None) -> str | None:
+    """The line that gpuenv wrote into conda's pins for this state."""
+    if not state or not state.toolchain:
+        return None
+    return f"{backend_named(state.backend).conda_pin} {state.toolchain.version}.*"
+
+
+def _may_pin(package: str, runtime: str, lines: list[str], prefix: Prefix) -> bool:
+    """A second pin, or one against what is installed, would leave conda with no solution."""
+    installed = read_conda_packages(prefix.path).get(package)
+    return not any(line.startswith(package) for line in lines) and not (installed and installed.version != runtime)
 
 
 def keep_this_shell_working(path: Path, environ: Mapping[str, str]) -> None:

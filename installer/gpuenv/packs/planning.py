@@ -53,12 +53,7 @@ def plan_from_pack(situation: Situation, pack: Manifest, folder: Path) -> Plan:
     )
     state = _state_here(situation, pack.state, prefix, notes)
     notes.warnings += _unset_variables(pack, state)
-    other_build = situation.installed and state.build and situation.installed.version != state.build
-    packages = Packages(
-        pypi=pack.requirements,
-        replace=tuple(name for name in FRAMEWORK.family if other_build and name in environment.distributions),
-        size_mb=sum(file.stat().st_size for file in (folder / "wheels").glob("*")) >> 20,
-    )
+    packages = _packages(situation, pack, folder)
     return Plan(
         prefix,
         state,
@@ -68,6 +63,16 @@ def plan_from_pack(situation: Situation, pack: Manifest, folder: Path) -> Plan:
         new_python=None if environment.prefix.python else python,
         runtime=state.toolchain.version if state.toolchain else "",
         pack=PackSource(folder, pack.conda, pack.links, pack.bundles),
+    )
+
+
+def _packages(situation: Situation, pack: Manifest, folder: Path) -> Packages:
+    build, installed = pack.state.build, situation.environment.distributions
+    other_build = situation.installed and build and situation.installed.version != build
+    return Packages(
+        pypi=pack.requirements,
+        replace=tuple(name for name in FRAMEWORK.family if other_build and name in installed),
+        size_mb=sum(file.stat().st_size for file in (folder / "wheels").glob("*")) >> 20,
     )
 
 
