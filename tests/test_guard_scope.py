@@ -4,12 +4,13 @@ import json
 import os
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
-from support.tools import activated, check, from_pypi, plain_venv, run, site_of, versions
+from support.tools import activated, check, from_conda_forge, from_pypi, plain_venv, run, site_of, versions
 from test_activation import DUMP, SHELLS, dumps, session, source
 
 GPU_BUILD = "2.16.0+cpu"
@@ -198,3 +199,20 @@ def test_a_guard_stored_as_variables_holds_until_the_next_change_replaces_it(ins
     assert "No solution" in inside("uv pip install old").stderr and inside("uv tool run old").stdout == "2.13.0\n"
     (seen,) = dumps("bash", source("bash", guarded), DUMP)
     assert not [name for name in seen if "CONSTRAINT" in name or "PIP" in name.removeprefix("PIP_")]
+
+
+@pytest.mark.downloads
+def test_pip_as_a_module_is_guarded_in_a_python_without_orig_argv(machine, env, index, pypi):
+    check(from_conda_forge("python=3.9") / "bin/python", "-m", "venv", env)
+    index.add_torch("2.8.0+cpu", vision="0.23.0", audio="2.8.0")
+    pypi.add("torch", "2.1.0")
+    machine.gpuenv("install", "--cpu", "--torch", "2.8.0", "--env", env, "--index-url", index.url)
+    assert "constraint" in run(env / "bin/python", "-m", "pip", "install", "-i", pypi.url, "torch==2.1.0").output
+
+
+def test_uv_with_system_is_not_guarded(inside, tmp_path):
+    (tmp_path / "system").mkdir()
+    (tmp_path / "system/python3").symlink_to(os.path.realpath(sys.executable))
+    command = 'PATH="$PATH:$PWD/system" uv pip install --dry-run --break-system-packages old'
+    for result in (inside(f"{command} --system"), inside(command, UV_SYSTEM_PYTHON="1")):
+        assert "torch==2.13.0" in result.stderr and result.returncode == 0
