@@ -61,7 +61,7 @@ def dumps(*arguments, **variables):
 @pytest.mark.parametrize("shell", SHELLS)
 def test_round_trip_in_an_awkward_folder(tmp_path, shell):
     env = own_venv(tmp_path / AWKWARD)
-    activation, enter = activate(env), source(shell, env)
+    activation, enter = activate(env, guarded=True), source(shell, env)
     before, once, twice, after = dumps(shell, DUMP, enter, DUMP, enter, DUMP, "deactivate", DUMP, **STALE)
     assert after == before and twice == once
     assert once["FRESH"] == AWKWARD and once["LD_RUN_PATH"] == f"{env}/cuda/lib:/mine" and "ROCM_PATH" not in once
@@ -90,6 +90,65 @@ def test_an_existing_script_keeps_the_users_lines(tmp_path, shell, maker):
     assert (inside["MINE"], inside["CUDA_HOME"]) == ("kept", f"{env}/cuda") and after == before
 
 
+HAND_WRITTEN = {
+    "exports": ("export MINE=kept", "set -gx MINE kept"),
+    "early return": (
+        '#!/bin/sh\n[ -z "${VIRTUAL_ENV-}" ] || return 0\n'
+        "export MINE=kept VIRTUAL_ENV=@ENV PATH=@ENV/bin:$PATH\nreturn\n",
+        "set -q VIRTUAL_ENV; and exit\nset -gx MINE kept; set -gx VIRTUAL_ENV @ENV; set -p PATH @ENV/bin\nexit\n",
+    ),
+    "own deactivate": (
+        "was=$PATH; export MINE=kept PATH=@ENV/bin:$PATH\ndeactivate() { PATH=$was; unset MINE; }\n",
+        "set -gx MINE kept\nfunction deactivate; set -e MINE; end\n",
+    ),
+    "wraps a stock script": (
+        "set +u; . @ENV/bin/stock\nexport MINE=kept\n",
+        "source @ENV/bin/stock.fish\nset -gx MINE kept\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize("style", HAND_WRITTEN)
+def test_a_hand_written_scripts_lines_go_on_working(tmp_path, shell, style):
+    env, plain = own_venv(tmp_path / "env"), plain_venv(tmp_path / "plain")
+    for ending, text in zip(("", ".fish"), HAND_WRITTEN[style], strict=True):
+        (env / f"bin/activate{ending}").rename(env / f"bin/stock{ending}")
+        (env / f"bin/activate{ending}").write_text(text.replace("@ENV", str(env)))
+    activate(env, guarded=True)
+    first, enter = (env / "bin/activate").read_text(), source(shell, env)
+    activate(env, guarded=True)
+    assert (env / "bin/activate").read_text() == first
+    before, once, twice, after = dumps(shell, DUMP, enter, DUMP, enter, DUMP, "deactivate", DUMP, **STALE)
+    assert (once.get("MINE"), once["CUDA_HOME"], once["VIRTUAL_ENV"]) == ("kept", f"{env}/cuda", str(env))
+    assert f"{env}/bin" in once["PATH"].split(":") and twice == once
+    assert after == (before if style == "own deactivate" else before | {"MINE": "kept"})
+    (elsewhere,) = dumps(shell, enter, "" if shell == "fish" else "set +u", source(shell, plain), DUMP)
+    assert str(env) not in str(elsewhere) and elsewhere["VIRTUAL_ENV"] == str(plain)
+
+
+@pytest.mark.parametrize("set_aside", [False, True])
+def test_a_hand_written_script_works_after_install_and_is_whole_after_detach(machine, pypi, env, set_aside):
+    script, text = plain_venv(env) / "bin/activate", "export MINE=kept\ndeactivate() { unset MINE; }"
+    script.write_text(text)
+    if set_aside:  # As release 4994547 left it, with a line that the user has added since.
+        script.rename(env / "bin/activate.before-gpuenv")
+        script.write_text(own_script(env, shells.SH) + "LATER=too\n")
+        text += "\nLATER=too\n"
+    machine.gpuenv("install", "--cpu", "--no-torch", "--env", env)
+    assert session("dash", source("dash", env), 'echo "$MINE $GPUENV_BACKEND"') == ["kept cpu"]
+    assert machine.json("doctor", "--env", env)["findings"] == []
+    machine.gpuenv("detach", "--yes", "--env", env)
+    assert script.read_text() == text and not list(env.glob("bin/*before-gpuenv"))
+
+
+def test_a_hand_written_script_survives_the_repair_of_a_moved_venv(machine, pypi, env, tmp_path):
+    (plain_venv(env) / "bin/activate").write_text("export MINE=kept\n")
+    machine.gpuenv("install", "--cpu", "--no-torch", "--env", env)
+    machine.gpuenv("fix", "--yes", "--env", moved := env.rename(tmp_path / "new place"))
+    assert session("dash", source("dash", moved), 'echo "$MINE $GPUENV_ACTIVE"') == [f"kept {moved}"]
+
+
 @pytest.mark.parametrize("shell", SHELLS)
 def test_switching_environments_leaves_nothing_of_the_first(tmp_path, shell):
     first, second = own_venv(tmp_path / "a"), own_venv(tmp_path / "b")
@@ -113,6 +172,32 @@ def test_leaving_through_a_plain_venv_does_not_damage_path(tmp_path, shell):
     assert after["PATH"] == f"/mine:{os.environ['PATH']}" and "CUDA_HOME" not in after
 
 
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize("maker", ["venv", "uv"])
+@pytest.mark.parametrize("first", [own_venv, plain_venv])
+def test_a_plain_venv_that_is_activated_next_sees_nothing_of_the_first(tmp_path, shell, maker, first):
+    activate(env := first(tmp_path / "env"), guarded=True, mask=DeviceMask("1", ()))
+    plain = tmp_path / "plain"
+    plain_venv(plain) if maker == "venv" else check(find_uv_bin(), "venv", "--python", sys.executable, plain)
+    lenient = "" if shell == "fish" else "set +u"  # As the stock scripts need.
+    visit = (lenient, source(shell, plain), DUMP, "deactivate", DUMP)
+    assert dumps(shell, source(shell, env), *visit, **STALE) == dumps(shell, *visit, **STALE)
+
+
+@pytest.mark.parametrize("shell", ["dash", "bash", ZSH])
+def test_hash_goes_on_working_and_ends_no_activation(tmp_path, shell):
+    activate(env := own_venv(tmp_path / "env"))
+    asking = ("hash -r", "hash sh", "hash no-such-program 2>/dev/null || echo missing", 'echo "$CUDA_HOME"')
+    assert session(shell, source(shell, env), *asking) == ["missing", f"{env}/cuda"]
+
+
+@pytest.mark.parametrize("shell", ["bash", ZSH])
+def test_the_users_own_hash_function_stays(tmp_path, shell):
+    activate(env := own_venv(tmp_path / "env"))
+    lines = ('hash() { [ "$1" = -r ] || echo mine; }', source(shell, env), "hash x", "deactivate", "hash x")
+    assert session(shell, *lines) == ["mine", "mine"]
+
+
 @pytest.mark.parametrize("shell", ["dash", "bash", ZSH])
 def test_a_stock_scripts_prompt_comes_and_goes_unexported(tmp_path, shell):
     activate(env := plain_venv(tmp_path / "env"))
@@ -132,7 +217,7 @@ def test_an_unexported_variable_stays_unexported_and_no_name_is_left(tmp_path, s
     )
     lines = session(shell, assign, source(shell, env), "deactivate", "echo $CUDA_HOME", DUMP, names)
     assert lines[0] == "mine" and "CUDA_HOME" not in json.loads(lines[1])
-    assert not [line for line in lines[2:] if re.match("_gpuenv|gpuenv_active|_OLD_|deactivate", line, re.I)]
+    assert not [line for line in lines[2:] if re.match("_gpuenv|gpuenv_active|_OLD_|deactivate|(re)?hash$", line, re.I)]
 
 
 @pytest.mark.parametrize("shell", SHELLS)

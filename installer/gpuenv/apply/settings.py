@@ -4,10 +4,15 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from gpuenv.activation.files import activation_files
+from gpuenv.activation.guard_files import uv_launcher
+from gpuenv.activation.shells import SHELLS
+from gpuenv.activation.venv_scripts import set_aside
+from gpuenv.apply.conda_variables import hand_over
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.conda_records import read_conda_packages
@@ -15,7 +20,7 @@ from gpuenv.environment.facts import Environment
 from gpuenv.environment.state import read_state
 from gpuenv.environment.state_file import STATE_FILE
 from gpuenv.journal.transaction import Transaction
-from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, OTHER_PIP
+from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES
 from gpuenv.model.prefix import OWN_FOLDER, Prefix
 from gpuenv.model.state import State
 from gpuenv.plan.guard import guard_lines, is_guarded
@@ -26,11 +31,8 @@ from gpuenv.records import encode
 def write_guard(changes: Transaction, environment: Environment, recipes: Recipes) -> None:
     """From what is installed now."""
     if is_guarded(environment.state):
-        header = (
-            "# Written by gpuenv. Empty this file to lift the guard until the next install.\n"
-            "# The marker is false only in the pip of another environment, which inherits this file from the shell.\n"
-        )
-        lines = "".join(f'{line} ; os_name != "${{{OTHER_PIP}}}"\n' for line in guard_lines(environment, recipes))
+        header = "# Written by gpuenv. Empty this file to lift the guard until the next install.\n"
+        lines = "".join(f"{line}\n" for line in guard_lines(environment, recipes))
         changes.write(environment.prefix.own / CONSTRAINTS_FILE, header + lines)
 
 
@@ -43,9 +45,13 @@ def write_settings(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
 
 def write_activation(changes: Transaction, state: State, prefix: Prefix) -> None:
     """Its files, and the state that describes them."""
-    for path, text in activation_files(state.activation, prefix).items():
-        changes.write(path, text)
-    changes.write(prefix.own / STATE_FILE, encode(state))
+    hand_over(prefix, read_state(prefix))
+    activation = state.activation.with_own_guard()
+    restored = [path for shell in SHELLS if (path := set_aside(prefix.path, shell))]
+    for path, text in activation_files(activation, prefix).items():
+        changes.write(path, text, 0o777 if path == uv_launcher(prefix) else None)
+    changes.remove(restored)
+    changes.write(prefix.own / STATE_FILE, encode(replace(state, activation=activation.storable())))
 
 
 def link_command(changes: Transaction, prefix: Prefix, environ: Mapping[str, str]) -> None:
@@ -61,25 +67,30 @@ def link_command(changes: Transaction, prefix: Prefix, environ: Mapping[str, str
 def _pin_runtime(changes: Transaction, plan: Plan, prefix: Prefix) -> None:
     path, package = prefix.path / "conda-meta/pinned", backend_named(plan.state.backend).conda_pin
     before = path.read_text(errors="surrogateescape").splitlines() if path.exists() else []
-    lines = list(before)
     # micromamba rejects comments in this file, so gpuenv's own line is known from the state alone.
-    if (earlier := read_state(prefix)) and earlier.toolchain:
-        lines = [
-            line
-            for line in lines
-            if line != f"{backend_named(earlier.backend).conda_pin} {earlier.toolchain.version}.*"
-        ]
-    # A second pin, or one against what is installed, would leave conda with no solution.
-    installed = read_conda_packages(prefix.path).get(package)
-    taken = any(line.startswith(package) for line in lines) or (installed and installed.version != plan.runtime)
-    if package and plan.runtime and not taken:
+    earlier = conda_pin_of(read_state(prefix))
+    lines = [line for line in before if line != earlier]
+    if package and plan.runtime and _may_pin(package, plan.runtime, lines, prefix):
         lines.append(f"{package} {plan.runtime}.*")
     if sorted(lines) != sorted(before):
         changes.write(path, "".join(f"{line}\n" for line in lines))
 
 
+def conda_pin_of(state: State | None) -> str | None:
+    """The line that gpuenv wrote into conda's pins for this state."""
+    if not state or not state.toolchain:
+        return None
+    return f"{backend_named(state.backend).conda_pin} {state.toolchain.version}.*"
+
+
+def _may_pin(package: str, runtime: str, lines: list[str], prefix: Prefix) -> bool:
+    """A second pin, or one against what is installed, would leave conda with no solution."""
+    installed = read_conda_packages(prefix.path).get(package)
+    return not any(line.startswith(package) for line in lines) and not (installed and installed.version != runtime)
+
+
 def keep_this_shell_working(path: Path, environ: Mapping[str, str]) -> None:
-    """Where the guard has just gone and this shell still names its file, pip and uv need an empty one."""
+    """Leave an empty guard for a shell whose variables name the one that has just gone, or pip and uv would fail."""
     guard = path / OWN_FOLDER / CONSTRAINTS_FILE
     if not guard.exists() and any(
         quote(str(guard), errors="surrogateescape") in environ.get(name, "") for name in GUARD_VARIABLES

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from gpuenv.environment.conda_variables import with_conda_values
 from gpuenv.environment.state_file import read_record, require_record
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
@@ -14,17 +15,21 @@ from gpuenv.records import as_data, decode
 
 def read_state(prefix: Prefix) -> State | None:
     state = read_record(prefix, State)
-    return state and _admitted(state)
+    return state and _completed(state, prefix)
 
 
 def require_state(prefix: Prefix) -> State:
-    return _admitted(require_record(prefix, State))
+    return _completed(require_record(prefix, State), prefix)
 
 
-def _admitted(state: State) -> State:
+def _completed(state: State, prefix: Prefix) -> State:
     """A stored address may still hold a token, which must not be written again."""
-    mirror = state.index_url and admitted(state.index_url)
-    return replace(state, index_url=mirror, intent=state.intent and state.intent.admitted())
+    return replace(
+        state,
+        activation=with_conda_values(state.activation, prefix.path),
+        index_url=state.index_url and admitted(state.index_url),
+        intent=state.intent and state.intent.admitted(),
+    )
 
 
 def relocated(state: State, here: Path) -> State:
