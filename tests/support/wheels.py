@@ -9,23 +9,25 @@ import zipfile
 from pathlib import Path
 
 BACKEND = "import shutil\ndef build_wheel(out, *_, **__):\n shutil.copy({0!r}, out)\n return {0!r}\n"
+PURE = "py3-none-any"
 
 
-def build_wheel(folder, name, version, files=None, requires=(), scripts=""):
-    """`files` maps a path in the wheel to text, bytes, or a Path to copy."""
+def build_wheel(folder, name, version, files=None, requires=(), scripts="", tag=PURE, python=""):
+    """`files` maps a path in the wheel to text, bytes, or a Path to copy. `python` is its Requires-Python."""
     stem = f"{name.replace('-', '_')}-{version}"
     extras = sorted({line.rpartition("extra == ")[2].strip("'\"") for line in requires if "extra == " in line})
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    metadata += f"Requires-Python: {python}\n" if python else ""
     metadata += "".join([*(f"Provides-Extra: {e}\n" for e in extras), *(f"Requires-Dist: {r}\n" for r in requires)])
     files = {
         **({f"{name.replace('-', '_')}/__init__.py": f"VERSION = {version!r}\n"} if files is None else files),
         f"{stem}.dist-info/METADATA": metadata,
-        f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: {str(tag == PURE).lower()}\nTag: {tag}\n",
         **({f"{stem}.dist-info/entry_points.txt": f"[console_scripts]\n{scripts}\n"} if scripts else {}),
     }
     files[f"{stem}.dist-info/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{stem}.dist-info/RECORD"])
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{stem}-py3-none-any.whl"
+    path = folder / f"{stem}-{tag}.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         for member, content in files.items():
             if isinstance(content, Path):
@@ -70,8 +72,8 @@ class Server:
 
 
 class Index(Server):
-    def add(self, name, version, files=None, requires=(), scripts=""):
-        return build_wheel(self.folder / name, name, version, files, requires, scripts)
+    def add(self, name, version, files=None, requires=(), scripts="", **options):
+        return build_wheel(self.folder / name, name, version, files, requires, scripts, **options)
 
     def add_sdist(self, name, version, **options):
         """A source package whose own build backend hands over a wheel."""
