@@ -7,7 +7,7 @@ from packaging.version import InvalidVersion
 
 from gpuenv.model.builds import Stack
 from gpuenv.model.vendors import CPU, VENDORS, BackendName
-from gpuenv.versions import major_minor, numbers
+from gpuenv.versions import major_minor
 
 
 def within(version: str, specifier: str) -> bool:
@@ -19,11 +19,8 @@ def within(version: str, specifier: str) -> bool:
 
 
 def could_meet(*specifiers: str) -> bool:
-    """Whether some version lies in all of them. If one does, so does one at or just above a bound."""
-    joined = ",".join(filter(None, specifiers))
-    bounds = [part.version.removesuffix(".*") for part in SpecifierSet(joined)]
-    just_above = (f"{'.'.join(map(str, numbers(bound)))}.0.0.0.1" for bound in ("0", *bounds))
-    return any(within(version, joined) for version in (*bounds, *just_above))
+    """Whether some version lies in all of these ranges."""
+    return not SpecifierSet(",".join(filter(None, specifiers))).is_unsatisfiable()
 
 
 def runtime_in_tag(tag: str) -> tuple[BackendName, str] | None:
