@@ -17,9 +17,10 @@ from gpuenv.errors import Refusal
 from gpuenv.inputs.requirements import read_wanted
 from gpuenv.plan.guard import guard_lines
 from gpuenv.plan.planner import settle
+from gpuenv.rules.fit import misfits
 from gpuenv.rules.ranges import within
 from gpuenv.rules.switches import own_variables
-from gpuenv.rules.variants import machine_misfits
+from gpuenv.rules.wheel_facts import facts_of_variant
 from gpuenv.workflows.planning import plan_install
 from support.machines import files_of
 from support.plans import RECIPES, host, situation
@@ -103,7 +104,7 @@ def test_every_pick_fits_the_one_runtime_and_the_machine(card, names):
     plan, needs = planned(machine, *sorted(names)), settle(situation(machine)).needs
     assert {pick.ask.name for pick in plan.workload.picks} == names
     for pick in plan.workload.picks:
-        assert within(plan.runtime, pick.variant.runtime) and not list(machine_misfits(pick.variant, needs))
+        assert within(plan.runtime, pick.variant.runtime) and not misfits(facts_of_variant(pick.variant), needs, None)
     assert bool(plan.state.build) == bool(names & {"vllm", "torchao"})
     assert ("nvidia-cudnn-cu12<9.11" in plan.workload.constraints) == (card[0] == "sm_70")
 

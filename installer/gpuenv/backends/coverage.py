@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from gpuenv.backends import backend_named
 from gpuenv.backends.protocol import Backend
+from gpuenv.catalog.recipes import Recipes
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.frameworks.protocol import Gaps
-from gpuenv.model.needs import Driver
+from gpuenv.model.builds import Line
+from gpuenv.model.needs import Driver, Misfit
 from gpuenv.model.state import State
+from gpuenv.rules.lines import line_of
 
 
 def code_gaps(inspection: Inspection, backend: Backend, gpus: Sequence[str], variables: Mapping[str, str]) -> Gaps:
@@ -35,3 +38,14 @@ def drivers_that_count(inspection: Inspection, backend: Backend) -> list[Driver]
     intent = inspection.situation.intent
     named = backend.drivers(inspection.situation, ()) if intent.driver or intent.machines else None
     return [*filter(None, [here]), *(named or ())]
+
+
+def line_faults(backend: Backend, drivers: Sequence[Driver], recipes: Recipes) -> dict[Line, Misfit | None]:
+    """Each line of the backend's runtime, with why one of these drivers cannot run it."""
+    faults: dict[Line, Misfit | None] = {}
+    if not drivers:
+        return faults
+    for runtime in backend.runtimes((), recipes):
+        found = (backend.driver_misfit(runtime.version, driver, recipes) for driver in drivers)
+        faults[line_of(backend.name, runtime.version, recipes)] = next(filter(None, found), None)
+    return faults

@@ -1,18 +1,21 @@
 """Judge what a change has just installed, before the change is allowed to stand."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from gpuenv.backends import GPU_BACKENDS, backend_named
+from gpuenv.backends import GPU_BACKENDS
 from gpuenv.backends.coverage import missing_code
 from gpuenv.doctor.base_stack import clashes
+from gpuenv.doctor.fit import misfits_here
 from gpuenv.doctor.packages import extension_targets, overlaps
 from gpuenv.environment.distributions import location_of
 from gpuenv.facts.extensions import Extension, wheel_library_folders
 from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.wheels import facts_of_binaries
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.state import State
 from gpuenv.model.vendors import CPU
+from gpuenv.rules.fit import BACKEND, RUNTIME_DRIVER, first_about
 from gpuenv.rules.lines import line_of
 
 
@@ -23,35 +26,50 @@ class Verdict(NamedTuple):
     """What only might not."""
 
 
+class _Objection(NamedTuple):
+    subjects: tuple[str, ...]
+    fatal: bool
+    text: str
+
+
+_CHECKS = (
+    *FRAMEWORK.checks,
+    overlaps,
+    extension_targets,
+    clashes,
+    *(check for backend in GPU_BACKENDS for check in backend.package_checks),
+)
+
+
 def audit(inspection: Inspection, state: State, incoming: Collection[str], wanted: Collection[str]) -> Verdict:
     """Only the incoming packages are judged. What was wrong before is doctor's business."""
     if not incoming:
         return Verdict((), ())
-    checks = (
-        *FRAMEWORK.checks,
-        overlaps,
-        extension_targets,
-        clashes,
-        *(c for b in GPU_BACKENDS for c in b.package_checks),
-    )
-    problems = [
-        found
-        for check in checks
-        for found in check(inspection)
-        if found.severity != "info" and not set(found.subjects).isdisjoint(incoming)
-    ]
-    findings = [(problem.subjects, problem.severity == "error", str(problem)) for problem in problems]
-    for name in inspection.extensions.keys() & set(incoming):
-        if text := _foreign(inspection, state, inspection.extensions[name]):
-            # What merely comes along may hold parts for other GPUs that are never loaded.
-            findings.append(((name,), name in wanted or bool(location_of(inspection.distributions[name])), text))
-    errors = sorted({text for _, fatal, text in findings if fatal})
+    errors, doubts = set(), []
+    for objection in (*_from_checks(inspection, incoming), *_from_binaries(inspection, state, incoming, wanted)):
+        if objection.fatal:
+            errors.add(objection.text)
+        elif not set(objection.subjects).isdisjoint(wanted or incoming):
+            doubts.append(objection.text)
     if FRAMEWORK.name in incoming and (problem := _not_as_planned(inspection, state)):
-        errors = [problem]  # The rest would follow from it.
-    doubts = (
-        text for subjects, fatal, text in findings if not fatal and not set(subjects).isdisjoint(wanted or incoming)
-    )
-    return Verdict(tuple(errors), tuple(doubts))
+        errors = {problem}  # The rest would follow from it.
+    return Verdict(tuple(sorted(errors)), tuple(doubts))
+
+
+def _from_checks(inspection: Inspection, incoming: Collection[str]) -> Iterator[_Objection]:
+    for check in _CHECKS:
+        for problem in check(inspection):
+            if problem.severity != "info" and not set(problem.subjects).isdisjoint(incoming):
+                yield _Objection(problem.subjects, problem.severity == "error", str(problem))
+
+
+def _from_binaries(
+    inspection: Inspection, state: State, incoming: Collection[str], wanted: Collection[str]
+) -> Iterator[_Objection]:
+    for name, extension in inspection.extensions.items():
+        if name in incoming and (text := _foreign(inspection, state, extension)):
+            # What merely comes along may hold parts for other GPUs that are never loaded.
+            yield _Objection((name,), name in wanted or bool(location_of(extension.dist)), text)
 
 
 def _not_as_planned(inspection: Inspection, state: State) -> str | None:
@@ -64,22 +82,19 @@ def _not_as_planned(inspection: Inspection, state: State) -> str | None:
 
 
 def _foreign(inspection: Inspection, state: State, extension: Extension) -> str | None:
-    name, backend = f"{extension.dist.name} {extension.dist.version}", backend_named(state.backend)
-    if backend.name == CPU or not extension.runtimes:
+    """Why the runtime that this package links is not one that the environment can give it."""
+    if state.backend == CPU or not extension.runtimes:
         return None
-    own = {library: line for library, line in extension.runtimes.items() if line.backend == backend.name}
-    if not own:
-        return (
-            f"{name} is built for {next(iter(extension.runtimes.values())).backend}, and this "
-            f"environment is for {backend.name}"
-        )
-    present = [line for library, line in own.items() if _is_present(inspection, state, extension, library)]
-    if not present:
+    name, facts = f"{extension.dist.name} {extension.dist.version}", facts_of_binaries(extension)
+    if first_about(misfits_here(facts, inspection), BACKEND):
+        return f"{name} is built for {facts.backends[0]}, and this environment is for {state.backend}"
+    own = [library for library, line in extension.runtimes.items() if line.backend == state.backend]
+    absent = [library for library in own if not _is_present(inspection, state, extension, library)]
+    if own and absent == own:
         return f"{name} needs {', '.join(own)}, which this environment does not have"
-    if not (driver := backend.driver_of(inspection.host)):
-        return None
-    misfits = [m for line in present if (m := backend.driver_misfit(str(line.major), driver, inspection.recipes))]
-    return f"{name} cannot run on this driver: {misfits[0].text}" if len(misfits) == len(present) else None
+    if misfit := first_about(misfits_here(facts_of_binaries(extension, absent), inspection), RUNTIME_DRIVER):
+        return f"{name} cannot run on this driver: {misfit.text}"
+    return None
 
 
 def _is_present(inspection: Inspection, state: State, extension: Extension, library: str) -> bool:

@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 
 from gpuenv.backends import backend_named
-from gpuenv.backends.coverage import code_gaps, drivers_that_count
+from gpuenv.backends.coverage import code_gaps
 from gpuenv.backends.protocol import Backend
+from gpuenv.doctor.fit import misfits_here, old_driver
 from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.wheels import facts_of_framework
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.frameworks.protocol import Gaps
 from gpuenv.model.builds import InstalledBuild
+from gpuenv.model.needs import Misfit
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.model.vendors import CPU
 from gpuenv.rules.code import has_code_for
+from gpuenv.rules.fit import BACKEND, first_about
 from gpuenv.rules.known_bad import bad_build
 
 _ANOTHER_BUILD = f"{BY_FIX} to install a build that fits."
@@ -31,13 +35,16 @@ def build(inspection: Inspection) -> Iterator[Problem]:
     if not installed or inspection.backend is None or inspection.backend == CPU:
         return
     backend = backend_named(inspection.backend)
+    misfits = misfits_here(facts_of_framework(installed, inspection.recipes), inspection)
+    is_foreign = first_about(misfits, BACKEND)
     if unserved := unserved_targets(inspection, backend):
-        if installed.backend != backend.name or _gaps(inspection, backend).reasons:
+        if is_foreign or _gaps(inspection, backend).reasons:
             yield _unsupported(inspection, installed, unserved)
-    elif installed.backend != backend.name:
+    elif is_foreign:
         yield _wrong_backend(inspection, installed)
     else:
-        yield from _old_driver(inspection, backend, installed)
+        if misfit := old_driver(misfits):
+            yield _old_driver(installed, misfit)
         yield from _no_code(inspection, backend, installed)
         yield from _known_bad(inspection, installed)
 
@@ -83,23 +90,10 @@ def _wrong_backend(inspection: Inspection, installed: InstalledBuild) -> Problem
     return Problem(f"{_NAME}-wrong-backend", severity, summary, evidence, _ANOTHER_BUILD, Repair(build=True), (_NAME,))
 
 
-def _old_driver(inspection: Inspection, backend: Backend, installed: InstalledBuild) -> Iterator[Problem]:
-    for driver in drivers_that_count(inspection, backend):
-        if (misfit := backend.driver_misfit(installed.runtime, driver, inspection.recipes)) and misfit.cure:
-            summary, remedy = (
-                f"the NVIDIA driver is too old for this {_NAME}",
-                f"{_ANOTHER_BUILD} Or upgrade to {misfit.cure}.",
-            )
-            yield Problem(
-                "driver-too-old",
-                "error",
-                summary,
-                (_seen(installed), misfit.text),
-                remedy,
-                Repair(build=True),
-                (_NAME,),
-            )
-            return
+def _old_driver(installed: InstalledBuild, misfit: Misfit) -> Problem:
+    summary, evidence = f"the NVIDIA driver is too old for this {_NAME}", (_seen(installed), misfit.text)
+    remedy = f"{_ANOTHER_BUILD} Or upgrade to {misfit.cure}."
+    return Problem("driver-too-old", "error", summary, evidence, remedy, Repair(build=True), (_NAME,))
 
 
 def _no_code(inspection: Inspection, backend: Backend, installed: InstalledBuild) -> Iterator[Problem]:

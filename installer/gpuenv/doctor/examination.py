@@ -121,9 +121,7 @@ def examined(inspection: Inspection) -> tuple[list[str], list[str]]:
     others = [e.dist for name, e in inspection.extensions.items() if name not in known and (e.runtimes or e.targets)]
     checked = [*([str(installed)] if installed else []), *map(str, present), *(f"{d.name} {d.version}" for d in others)]
     unjudged = [f"{found}, beyond its binaries" for found in present if not found.variant and not found.lacks_gpu_part]
-    unjudged += (
-        f"{found}, which is newer than the recipes" for found in present if workloads.is_newer_than_known(found)
-    )
+    unjudged += (f"{found}, which is newer than the recipes" for found in present if found.is_newer_than_known)
     if installed and installed.backend != CPU and not installed.targets and not inspection.known_build:
         unjudged.append(f"the exact targets of {installed}, a build that the recipes do not know")
     if checked and not inspection.gpus and inspection.backend != CPU:

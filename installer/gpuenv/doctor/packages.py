@@ -9,16 +9,19 @@ from packaging.requirements import Requirement
 
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import VENDOR_WHEELS
+from gpuenv.doctor.fit import machines_of
 from gpuenv.doctor.loader import entry_points, library_folders
 from gpuenv.environment.distributions import Distribution, follow, matches, name_of, normalise
 from gpuenv.facts.extensions import Extension, libraries_of
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import has_source, rebuild_command, versions_of
+from gpuenv.facts.wheels import facts_of_binaries
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.model.vendors import BACKEND_OF, CPU
-from gpuenv.rules.code import PTX, gpus_without_code
+from gpuenv.rules.code import PTX
+from gpuenv.rules.fit import misfits, unserved_gpus
 from gpuenv.rules.lines import line_of
 from gpuenv.rules.variants import collisions
 from gpuenv.toolchain.loader import trace
@@ -160,24 +163,30 @@ def extension_targets(inspection: Inspection) -> Iterator[Problem]:
         return
     presented = backend_named(inspection.backend).presented_as(inspection.variables, inspection.targets)
     for name, extension in inspection.extensions.items():
-        built, dist = extension.targets, extension.dist
         # The framework's companions come with it, and leave with a build that does not fit.
-        if not built or name in FRAMEWORK.family or presented in built:
+        if name in FRAMEWORK.family or presented in extension.targets:
             continue
-        same_vendor = any(archs.backend_of(code.replace(PTX, "sm_")) == inspection.backend for code in built)
-        lacking = gpus_without_code(built, inspection.targets)
-        if lacking and (same_vendor or extension.linking(FRAMEWORK.library_names)):
-            summary = f"{name} {dist.version} has no code for {', '.join(lacking)}"
-            evidence = (f"its libraries, such as {extension.libraries[0].path.name}, hold code for {', '.join(built)}",)
-            remedy = f"Install a release of {name} that has code for it."
-            if has_source(dist, inspection.recipes):
-                remedy = (
-                    "Pin the targets with `gpuenv install --no-torch`, activate the "
-                    f"environment, and {rebuild_command(dist)}."
-                )
-            yield Problem(
-                "extension-wrong-gpu", _severity(inspection, extension), summary, evidence, remedy, subjects=(name,)
-            )
+        lacking = unserved_gpus(misfits(facts_of_binaries(extension), machines_of(inspection), None))
+        if lacking and _is_meant_for_these_gpus(inspection, extension):
+            yield _wrong_gpu(inspection, extension, lacking)
+
+
+def _is_meant_for_these_gpus(inspection: Inspection, extension: Extension) -> bool:
+    """Another vendor's code may be a part that is never loaded, unless the package extends the framework."""
+    backends = {archs.backend_of(code.replace(PTX, "sm_")) for code in extension.targets}
+    return inspection.backend in backends or bool(extension.linking(FRAMEWORK.library_names))
+
+
+def _wrong_gpu(inspection: Inspection, extension: Extension, lacking: list[str]) -> Problem:
+    dist, built = extension.dist, ", ".join(extension.targets)
+    summary = f"{dist.name} {dist.version} has no code for {', '.join(lacking)}"
+    evidence = (f"its libraries, such as {extension.libraries[0].path.name}, hold code for {built}",)
+    remedy = f"Install a release of {dist.name} that has code for it."
+    if has_source(dist, inspection.recipes):
+        pin = "Pin the targets with `gpuenv install --no-torch`, activate the environment"
+        remedy = f"{pin}, and {rebuild_command(dist)}."
+    severity = _severity(inspection, extension)
+    return Problem("extension-wrong-gpu", severity, summary, evidence, remedy, subjects=(dist.name,))
 
 
 def _severity(inspection: Inspection, extension: Extension) -> Severity:

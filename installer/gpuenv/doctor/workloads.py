@@ -1,29 +1,27 @@
 """Every GPU package that the recipes know, by the rules that `install` and `add` ask."""
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 
 from packaging.requirements import Requirement
 
-from gpuenv.backends import backend_named
-from gpuenv.backends.coverage import drivers_that_count
-from gpuenv.catalog.package_entries import ANY_BACKEND, Variant
 from gpuenv.catalog.recipes import Recipes
+from gpuenv.doctor.fit import misfits_here, old_driver
 from gpuenv.environment.distributions import Distribution, allows, matches, name_of, normalise, source_folder
-from gpuenv.facts.extensions import Extension, is_built_here, libraries_of, loaded_at_import
+from gpuenv.facts.extensions import Extension, libraries_of, loaded_at_import
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.packages import Present
 from gpuenv.facts.reports import versions_of
+from gpuenv.facts.wheels import facts_of_binaries, facts_of_package
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
-from gpuenv.model.builds import Line, Runtime
-from gpuenv.model.needs import Needs
+from gpuenv.model.builds import Runtime
+from gpuenv.model.needs import Misfit
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.model.vendors import CPU
 from gpuenv.plan.guard import is_met_or_absent
-from gpuenv.rules.ranges import within
-from gpuenv.rules.variants import machine_misfits
+from gpuenv.rules.fit import BACKEND, DRIVER, FRAMEWORK_RELEASE, first_about, unserved_gpus
+from gpuenv.rules.wheel_facts import WheelFacts
 from gpuenv.versions import at_least, major_minor, major_of, numbers
 
 _OTHER_VARIANT = f"{BY_FIX} to install the variant that fits."
@@ -62,58 +60,29 @@ def cpu_builds(inspection: Inspection) -> Iterator[Problem]:
 def variants(inspection: Inspection) -> Iterator[Problem]:
     """A variant for another vendor, a newer driver, other cards or another framework."""
     for found in _on_gpus(inspection):
-        variant, lines = found.variant, _lines_of(found, inspection)
-        stated = {variant.backend} if variant and not variant.on_cpu else set()
-        backends = {str(line.backend) for line in lines} or stated
-        if backends and backends.isdisjoint((inspection.backend, ANY_BACKEND)) and not (variant and variant.on_cpu):
-            summary = f"{found} is built for {min(backends)}, and this environment needs {inspection.backend}"
-            yield _problem(
-                "package-wrong-backend",
-                found,
-                summary,
-                versions_of([found.dist]),
-                _refit(found) | Repair(replace=(found.dist.name,)),
-            )
-        elif text := too_new_for_the_driver(inspection, lines):
-            yield _problem("driver-too-old", found, f"the driver is too old for {found}", [text], _refit(found))
-        elif variant:
-            yield from _misfits(inspection, found, variant)
+        facts = facts_of_package(found, inspection.extensions.get(found.dist.name))
+        misfits = misfits_here(facts, inspection)
+        if first_about(misfits, BACKEND):
+            summary = f"{found} is built for {min(facts.backends)}, and this environment needs {inspection.backend}"
+            repair = _refit(found) | Repair(replace=(found.dist.name,))
+            yield _problem("package-wrong-backend", found, summary, versions_of([found.dist]), repair)
+        elif misfit := old_driver(misfits):
+            yield _problem("driver-too-old", found, f"the driver is too old for {found}", [misfit.text], _refit(found))
+        else:
+            yield from _beyond_its_limits(inspection, found, facts, misfits)
 
 
-def _lines_of(found: Present, inspection: Inspection) -> list[Line]:
-    extension = inspection.extensions.get(found.dist.name)
-    return [found.line] if found.line else list(extension.runtimes.values() if extension else ())
-
-
-def too_new_for_the_driver(inspection: Inspection, lines: Iterable[Line]) -> str | None:
-    """Why the driver runs none of these lines of runtime."""
-    backend = backend_named(inspection.backend or CPU)
-    majors = [str(line.major) for line in lines if line.backend == backend.name and line.major]
-    for driver in drivers_that_count(inspection, backend) if majors else ():
-        faults = [backend.driver_misfit(major, driver, inspection.recipes) for major in majors]
-        if all(misfit and misfit.cure for misfit in faults):
-            return next(misfit.text for misfit in faults if misfit)
-    return None
-
-
-def _misfits(inspection: Inspection, found: Present, variant: Variant) -> Iterator[Problem]:
-    backend, installed = backend_named(inspection.backend or CPU), inspection.installed
-    needs = Needs(inspection.targets, inspection.host.machine, "", None, tuple(drivers_that_count(inspection, backend)))
-    built_here = found.dist.name in inspection.extensions and is_built_here(found.dist)
-    # A release that is newer than the recipes, or was compiled here, is judged by its binaries alone.
-    if built_here or is_newer_than_known(found):
-        return
-    for misfit in itertools.islice(machine_misfits(variant, needs), 1):
-        name = "driver-too-old" if misfit.constraint == "driver" else "package-no-code"
+def _beyond_its_limits(
+    inspection: Inspection, found: Present, facts: WheelFacts, misfits: list[Misfit]
+) -> Iterator[Problem]:
+    """Another release of the runtime is no fault in itself, since its libraries can lie beside the framework's."""
+    if misfit := first_about(misfits, DRIVER, *unserved_gpus(misfits)):
+        name = "driver-too-old" if misfit.constraint == DRIVER else "package-no-code"
         yield _problem(name, found, f"{found} cannot run on this machine", [misfit.text], _refit(found))
-    if installed and not variant.compiled and not within(installed.release, variant.framework):
-        evidence = [f"it goes with {installed.package}{variant.framework}"]
-        yield _problem("companion-mismatch", found, f"{found} does not match {installed}", evidence, _refit(found))
-
-
-def is_newer_than_known(found: Present) -> bool:
-    """Whether the recipes were written before this release."""
-    return found.package.predates(found.dist.version)
+    if first_about(misfits, FRAMEWORK_RELEASE):
+        summary = f"{found} does not match {inspection.installed}"
+        evidence = [f"it goes with {FRAMEWORK.name}{facts.framework}"]
+        yield _problem("companion-mismatch", found, summary, evidence, _refit(found))
 
 
 def parts(inspection: Inspection) -> Iterator[Problem]:
@@ -262,27 +231,22 @@ def unknown_packages(inspection: Inspection) -> Iterator[Problem]:
     if inspection.backend in (None, CPU) or not inspection.gpus:
         return
     for name, extension in inspection.extensions.items():
-        if (
-            name in inspection.recipes.packages_by_name
-            or name in FRAMEWORK.family
-            or not _loads_runtime_at_import(extension)
-        ):
-            continue
-        lines, label = list(extension.runtimes.values()), f"{name} {extension.dist.version}"
-        evidence = (f"it links {', '.join(extension.runtimes)}",)
-        remedy = f"Install a release of {name} that is built for this machine."
-        if text := too_new_for_the_driver(inspection, lines):
-            yield Problem(
-                "driver-too-old",
-                "warning",
-                f"the driver is too old for {label}",
-                (*evidence, text),
-                remedy,
-                subjects=(name,),
-            )
-        elif all(line.backend != inspection.backend for line in lines):
-            summary = f"{label} is built for {lines[0].backend}, and this environment needs {inspection.backend}"
-            yield Problem("package-wrong-backend", "warning", summary, evidence, remedy, subjects=(name,))
+        is_known = name in inspection.recipes.packages_by_name or name in FRAMEWORK.family
+        if not is_known and _loads_runtime_at_import(extension):
+            yield from _unknown_package(inspection, extension)
+
+
+def _unknown_package(inspection: Inspection, extension: Extension) -> Iterator[Problem]:
+    name, label = extension.dist.name, f"{extension.dist.name} {extension.dist.version}"
+    facts = facts_of_binaries(extension)
+    misfits, links = misfits_here(facts, inspection), f"it links {', '.join(facts.libraries)}"
+    remedy = f"Install a release of {name} that is built for this machine."
+    if first_about(misfits, BACKEND):
+        summary = f"{label} is built for {facts.backends[0]}, and this environment needs {inspection.backend}"
+        yield Problem("package-wrong-backend", "warning", summary, (links,), remedy, subjects=(name,))
+    elif misfit := old_driver(misfits):
+        summary = f"the driver is too old for {label}"
+        yield Problem("driver-too-old", "warning", summary, (links, misfit.text), remedy, subjects=(name,))
 
 
 def _loads_runtime_at_import(extension: Extension) -> bool:

@@ -41,6 +41,11 @@ class Present:
         """Every GPU variant of it has a part that this lacks, so it computes on the CPU."""
         return not self.variant and all(variant.sign for variant in self.package.variants) and not self.signs
 
+    @property
+    def is_newer_than_known(self) -> bool:
+        """Whether the recipes were written before this release."""
+        return self.package.predates(self.dist.version)
+
     def __str__(self) -> str:
         return f"{self.dist.name} {self.dist.version}"
 

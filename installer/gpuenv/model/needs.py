@@ -38,6 +38,8 @@ class Needs:
     lines: Mapping[str, Line] = field(default_factory=dict)
     """The installed packages that are built for one line of runtime."""
     pypi_only: bool = False
+    line_faults: Mapping[Line, "Misfit | None"] = field(default_factory=dict)
+    """Each known line of runtime, with why the drivers cannot run it or None. Empty where no driver sets a limit."""
 
     def alone(self) -> "Needs":
         """Without regard to what is installed."""

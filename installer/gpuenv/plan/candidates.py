@@ -11,7 +11,7 @@ from gpuenv.model.notes import Notebook
 from gpuenv.model.vendors import RUNTIME_TITLES
 from gpuenv.model.wishes import Wish
 from gpuenv.plan.asks import Learnt
-from gpuenv.plan.fit import misfits
+from gpuenv.plan.fit import stack_misfits
 from gpuenv.plan.planner import Setting
 from gpuenv.plan.reading import Reading
 from gpuenv.plan.runtimes import runtime_alone
@@ -69,7 +69,7 @@ def _is_replannable(setting: Setting, known: list[Stack]) -> bool:
 def fitting_stacks(stacks: Iterable[Stack], setting: Setting) -> list[Stack]:
     """Whatever is installed."""
     lenient = replace(setting.needs.alone(), native_compiler=False)
-    return [stack for stack in stacks if not misfits(stack, lenient, setting.situation.recipes)]
+    return [stack for stack in stacks if not stack_misfits(stack, lenient, setting.situation.recipes)]
 
 
 def _standing(setting: Setting, reading: Reading) -> Stack:

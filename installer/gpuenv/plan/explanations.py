@@ -10,12 +10,13 @@ from gpuenv.model.needs import Misfit
 from gpuenv.model.vendors import RUNTIME_TITLES
 from gpuenv.model.wishes import Wish
 from gpuenv.plan.asks import Ask, Pick
-from gpuenv.plan.fit import misfits
+from gpuenv.plan.fit import stack_misfits
 from gpuenv.plan.picking import Picker
 from gpuenv.plan.planner import Setting
+from gpuenv.rules.fit import built_for, misfits
 from gpuenv.rules.pins import bracketed
 from gpuenv.rules.ranges import within
-from gpuenv.rules.variants import built_for, stack_misfit
+from gpuenv.rules.wheel_facts import facts_of_variant
 from gpuenv.wording import some_of
 
 
@@ -34,10 +35,14 @@ def why_not(picker: Picker, ask: Ask, variant: Variant, stack: Stack) -> Misfit 
     runtimes = backend.runtimes(FRAMEWORK.builds(backend.name, setting.needs.machine, recipes), recipes)
     lenient = replace(setting.needs.alone(), native_compiler=False)
     faults = [
-        misfits(Stack(runtime), lenient, recipes) for runtime in runtimes if within(runtime.version, variant.runtime)
+        stack_misfits(Stack(runtime), lenient, recipes)
+        for runtime in runtimes
+        if within(runtime.version, variant.runtime)
     ]
     if faults and all(faults):
-        return faults[0][0]._replace(text=f"it is built for {built_for(variant)}; {faults[0][0].text}")
+        return faults[0][0]._replace(
+            text=f"it is built for {built_for(facts_of_variant(variant))}; {faults[0][0].text}"
+        )
     return misfit
 
 
@@ -82,7 +87,7 @@ def nothing_together(picker: Picker, asks: list[Ask], stacks: list[Stack]) -> Co
 def _fits_nowhere(picker: Picker, ask: Ask, stacks: list[Stack]) -> Conflict:
     reasons = {}
     for variant in reversed(picker.candidates(ask)):
-        stack = next((stack for stack in stacks if not stack_misfit(variant, stack)), stacks[0])
+        stack = next((stack for stack in stacks if not misfits(facts_of_variant(variant), None, stack)), stacks[0])
         if misfit := why_not(picker, ask, variant, stack):
             reasons[f"  {describe(ask, variant)}: {misfit.text}"] = misfit.cure
     cures = [cure for cure in dict.fromkeys(reasons.values()) if cure]

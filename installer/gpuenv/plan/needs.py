@@ -1,5 +1,6 @@
 """Gather what a stack must fit, from the intent and the target machines."""
 
+from gpuenv.backends.coverage import line_faults
 from gpuenv.backends.protocol import Backend
 from gpuenv.errors import Refusal
 from gpuenv.facts.packages import gpu_packages
@@ -42,4 +43,5 @@ def gather_needs(
             if found.line
         },
         pypi_only=intent.pypi_only,
+        line_faults=line_faults(backend, drivers or (), situation.recipes),
     )

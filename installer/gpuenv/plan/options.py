@@ -18,7 +18,7 @@ from gpuenv.model.prefix import Interpreter
 from gpuenv.plan.asks import Learnt, Pick
 from gpuenv.plan.candidates import bare_stacks, brings_framework, fitting_stacks, framework_stacks, with_nearest
 from gpuenv.plan.explanations import newer_variants, no_variant, nothing_together
-from gpuenv.plan.fit import misfits
+from gpuenv.plan.fit import stack_misfits
 from gpuenv.plan.picking import Picker
 from gpuenv.plan.planner import Setting
 from gpuenv.plan.reading import Reading, read_wishes
@@ -124,7 +124,7 @@ def _cost(picker: Picker, reading: Reading, stack: Stack, picks: list[Pick | Non
     setting, made = picker.setting, list(filter(None, picks))
     lacking = [ask for ask, pick in zip(reading.asks, picks, strict=True) if not pick]
     named = [pick for pick in made if pick.ask.named and not pick.kept]
-    faults = misfits(
+    faults = stack_misfits(
         stack, replace(setting.needs.alone(), demands=standing_demands(setting, made)), setting.situation.recipes
     )
     broken = sum(misfit.constraint == "packages" for misfit in faults)

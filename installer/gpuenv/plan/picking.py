@@ -12,8 +12,9 @@ from gpuenv.model.needs import Misfit
 from gpuenv.plan.asks import Ask, Learnt, Pick
 from gpuenv.plan.planner import Setting
 from gpuenv.privacy import without_login
-from gpuenv.rules.ranges import could_meet, tag_fits
-from gpuenv.rules.variants import machine_misfits, stack_misfit
+from gpuenv.rules.fit import misfits
+from gpuenv.rules.ranges import could_meet
+from gpuenv.rules.wheel_facts import facts_of_metadata, facts_of_variant
 from gpuenv.versions import major_minor, numbers
 
 
@@ -35,12 +36,11 @@ class Picker(NamedTuple):
         return Pick(ask, best, _versions(ask, fitting), self.index_of(best, stack), served=_is_served(best, stack))
 
     def _can_stay(self, found: Present, variant: Variant, stack: Stack) -> bool:
-        situation = self.setting.situation
-        if variant.backend not in (stack.runtime.backend, ANY_BACKEND) or stack_misfit(variant, stack):
-            return False
+        situation, facts = self.setting.situation, facts_of_variant(variant)
         if variant.compiled and found.package.extends_framework and stack.incoming and situation.installed:
-            return stack.label == situation.installed.version  # It was built against that one.
-        return not any(machine_misfits(variant, self.setting.needs))
+            # It was built against the installed one.
+            return stack.label == situation.installed.version and not misfits(facts, None, stack)
+        return not misfits(facts, self.setting.needs, stack)
 
     def candidates(self, ask: Ask) -> list[Variant]:
         """This backend's variants that have a release which the wish allows."""
@@ -56,13 +56,13 @@ class Picker(NamedTuple):
         if variant.index and needs.pypi_only:
             part = variant.from_index[0] if variant.from_index else "it"
             return Misfit("index", f"PyPI has no real build of {part}", "leaving out --pypi-only")
-        found = next(machine_misfits(variant, needs), None) or stack_misfit(variant, stack)
-        return found or self._source_misfit(ask, variant, stack) or self._addition_misfit(variant, stack)
+        found = misfits(facts_of_variant(variant), needs, stack)
+        if found := found or misfits(facts_of_metadata(tag=ask.wish.tag), needs, stack):
+            return found[0]
+        return self._source_misfit(ask, variant, stack) or self._addition_misfit(variant, stack)
 
     def _source_misfit(self, ask: Ask, variant: Variant, stack: Stack) -> Misfit | None:
         request = self.setting.situation.request
-        if not tag_fits(ask.wish.tag, stack):
-            return Misfit("runtime", f"+{ask.wish.tag} is a build for another runtime or framework than {stack.label}")
         if not variant.index:
             return None
         if request.build and _has_source(ask):

@@ -11,7 +11,7 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build, Stack
 from gpuenv.model.needs import Misfit, Needs
 from gpuenv.model.notes import Notebook
-from gpuenv.plan.fit import misfits
+from gpuenv.plan.fit import stack_misfits
 from gpuenv.versions import numbers
 from gpuenv.wording import some_of
 
@@ -27,13 +27,15 @@ def first_fit(stacks: Sequence[Stack], needs: Needs, recipes: Recipes, notes: No
     """The two soft constraints give way in turn: the user's packages, and a compiler that knows the chip."""
     for regard, native in itertools.product((needs, replace(needs, demands={}), needs.alone()), (True, False)):
         tried = replace(regard, native_compiler=native)
-        position = next((n for n, stack in enumerate(stacks) if not misfits(stack, tried, recipes)), None)
+        position = next((n for n, stack in enumerate(stacks) if not stack_misfits(stack, tried, recipes)), None)
         if position is None:
             continue
         chosen = stacks[position]
         if notes:
             notes.passed_over += _grouped(stacks[:position], chosen, tried, recipes)
-            broken = (misfit.text for misfit in misfits(chosen, needs, recipes) if misfit.constraint == "packages")
+            broken = (
+                misfit.text for misfit in stack_misfits(chosen, needs, recipes) if misfit.constraint == "packages"
+            )
             notes.warnings += (f"{text}, which no fitting build satisfies; it may stop working" for text in broken)
         return chosen
     return None
@@ -44,14 +46,14 @@ def _grouped(skipped: Sequence[Stack], chosen: Stack, needs: Needs, recipes: Rec
     for stack in skipped:
         # The other families' indexes of the chosen release are not newer builds.
         if stack.label != chosen.label:
-            by_reason.setdefault(misfits(stack, needs, recipes)[0].text, []).append(stack.label)
+            by_reason.setdefault(stack_misfits(stack, needs, recipes)[0].text, []).append(stack.label)
     return [f"{some_of(list(dict.fromkeys(labels)))}: {reason}" for reason, labels in by_reason.items()]
 
 
 def nothing_fits(stacks: Sequence[Stack], needs: Needs, recipes: Recipes, subject: str) -> Refusal:
     """Names the nearest misses, and what would help."""
     lenient = replace(needs.alone(), native_compiler=False)
-    verdicts = [(stack, misfits(stack, lenient, recipes)) for stack in stacks]
+    verdicts = [(stack, stack_misfits(stack, lenient, recipes)) for stack in stacks]
     advice = [entry.advice for arch in needs.archs if (entry := recipes.arch(arch)) and entry.advice]
     unserved = [arch for arch in needs.archs if all(arch in (m.constraint for m in found) for _, found in verdicts)]
     if unserved:

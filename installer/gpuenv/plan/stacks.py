@@ -11,7 +11,7 @@ from gpuenv.model.builds import Build, Stack
 from gpuenv.model.needs import Needs
 from gpuenv.model.notes import Notebook
 from gpuenv.model.vendors import RUNTIME_TITLES
-from gpuenv.plan.fit import misfits, pythons_for
+from gpuenv.plan.fit import pythons_for, stack_misfits
 from gpuenv.plan.runtimes import builds_for_sdk, runtime_alone
 from gpuenv.plan.selection import first_fit, is_wished, nothing_fits, stacks_of
 
@@ -107,7 +107,7 @@ def _staying(situation: Situation, backend: Backend, needs: Needs, notes: Notebo
     ):
         return None
     stack = as_it_stands(situation, backend, needs)
-    if found := misfits(stack, replace(needs.alone(), native_compiler=False), situation.recipes):
+    if found := stack_misfits(stack, replace(needs.alone(), native_compiler=False), situation.recipes):
         notes.passed_over.append(f"the installed {installed.version}: {found[0].text}")
         return None
     why = "conda owns it" if installed.conda_owned else "it belongs to the SDK at hand"

@@ -16,7 +16,7 @@ from gpuenv.model.notes import Notebook, Notes
 from gpuenv.model.wishes import Wanted, Wish
 from gpuenv.plan.asks import Learnt, Pick
 from gpuenv.plan.explanations import describe, newer_variants, why_not
-from gpuenv.plan.fit import misfits
+from gpuenv.plan.fit import stack_misfits
 from gpuenv.plan.guard import is_met_or_absent, stack_lines
 from gpuenv.plan.intent import storable
 from gpuenv.plan.model import Packages, Plan, Workload
@@ -224,7 +224,7 @@ def _notes(option: Option, learnt: Learnt) -> Notes:
         why = next((misfit.text for misfit in reasons if misfit), f"it has no build for {stack.runtime}")
         notes.warnings.append(f"{ask.present or ask.name} may not work on the GPU: {why}")
     demands = replace(option.setting.needs.alone(), demands=standing_demands(option.setting, option.picks))
-    for misfit in misfits(stack, demands, option.setting.situation.recipes) if stack.incoming else ():
+    for misfit in stack_misfits(stack, demands, option.setting.situation.recipes) if stack.incoming else ():
         notes.warnings += [f"{misfit.text}; it may stop working"] if misfit.constraint == "packages" else []
     if option.cost.undescribed:
         notes.warnings.append(f"the requirements were written for another runtime; {stack.runtime} takes its place")
