@@ -70,7 +70,7 @@ def _card(text: str, name: str | None) -> Gpu:
 
 def _runtime(backend: Backend, host: Host) -> Runtime:
     """That of the build which would be installed on this machine."""
-    builds, driver = FRAMEWORK.builds(backend.name, host.machine, recipes()), backend.driver_of(host)
+    builds, driver = FRAMEWORK.builds(backend.name, host.machine, recipes()), backend.drivers.of(host)
     needs = Needs(
         (host.gpus[0].arch or "",), host.machine, "", None, (driver,) if driver else (), native_compiler=False
     )

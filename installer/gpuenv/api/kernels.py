@@ -48,7 +48,7 @@ def compile_kernel(source: str) -> bytes:
     chosen = _compiler_for(backend, target)
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
         Path(folder, "kernel.cu").write_text(backend.kernel_prelude + source, encoding="utf-8")
-        compiler = backend.compiler(chosen.toolchain, {**os.environ, **chosen.variables}, Path(folder))
+        compiler = backend.toolchains.compiler(chosen.toolchain, {**os.environ, **chosen.variables}, Path(folder))
         if len(target.archs) == 1:
             return compiler.device_code("kernel.cu", target.archs[0]).read_bytes()
         return compiler.fat_binary("kernel.cu", target.archs).read_bytes()
@@ -58,9 +58,9 @@ def _compiler_for(backend: Backend, target: Target) -> CompilerAtHand:
     """What the variables name comes first, as for any consumer."""
     state, recipes, unfit = active_state(), machine.recipes(), []
     prefix = read_prefix(Path(state.activation.prefix if state else sys.prefix))
-    for found in backend.compilers_at_hand(detect_toolkits(System(), str(prefix.path)), prefix, recipes):
+    for found in backend.toolchains.compilers_at_hand(detect_toolkits(System(), str(prefix.path)), prefix, recipes):
         version = found.toolchain.version
-        if not (lacking := backend.unbuildable(version, found.targets, target.archs, recipes)):
+        if not (lacking := backend.toolchains.unbuildable(version, found.targets, target.archs, recipes)):
             return found
         unfit.append(f"{Runtime(backend.name, version)} at {found.toolchain.base} cannot build {', '.join(lacking)}")
     listed = ",".join(target.archs)
@@ -73,7 +73,9 @@ def _compiler_for(backend: Backend, target: Target) -> CompilerAtHand:
 
 def _able_versions(backend: Backend, target: Target, recipes: Recipes) -> str:
     runtimes = backend.runtimes(FRAMEWORK.builds(backend.name, os.uname().machine, recipes), recipes)
-    able = [r.version for r in runtimes if not backend.unbuildable(r.version, r.targets, target.archs, recipes)]
+    able = [
+        r.version for r in runtimes if not backend.toolchains.unbuildable(r.version, r.targets, target.archs, recipes)
+    ]
     return (
         f"versions {min(able, key=numbers)} to {max(able, key=numbers)} do"
         if able

@@ -82,7 +82,7 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
 
 
 def _conda_for(changes: Transaction, plan: Plan, system: System, progress: Progress) -> Conda:
-    virtual = backend_named(plan.state.backend).conda_virtuals(plan.runtime, plan.state.archs)
+    virtual = backend_named(plan.state.backend).toolchains.conda_virtuals(plan.runtime, plan.state.archs)
     return Conda(changes, plan.glibc, virtual, system.environ, progress, plan.pack)
 
 
@@ -148,7 +148,9 @@ def _pin(
         return [*warnings, *_shortcomings(prefix, state)]
     if plan.workload and changes.changed:
         if _changes_the_stack(plan, recipes):  # The root links the wheels' libraries and headers.
-            sync_tree(changes, prefix.own / state.backend, backend_named(state.backend).root(prefix, state, system))
+            sync_tree(
+                changes, prefix.own / state.backend, backend_named(state.backend).toolchains.root(prefix, state, system)
+            )
         write_activation(changes, state, prefix)
     return []
 

@@ -48,10 +48,12 @@ def finish_toolchain(
         if draft:
             changes.place(draft, folder)
     backend, host_cxx = backend_named(state.backend), state.toolchain and state.toolchain.host_cxx
-    backend.prepare(changes, prefix, state, system, progress)
+    backend.toolchains.prepare(changes, prefix, state, system, progress)
     sync_tree(changes, prefix.own / "cc", host_cxx_wrappers(host_cxx) if host_cxx else {})
     for other in GPU_BACKENDS:
-        sync_tree(changes, prefix.own / other.name, backend.root(prefix, state, system) if other is backend else {})
+        sync_tree(
+            changes, prefix.own / other.name, backend.toolchains.root(prefix, state, system) if other is backend else {}
+        )
     return list(_add_launchers(changes, prefix, state)) if prefix.kind == "conda" else []
 
 

@@ -32,11 +32,11 @@ def missing_code(inspection: Inspection, state: State) -> str | None:
 
 def drivers_that_count(inspection: Inspection, backend: Backend) -> list[Driver]:
     """This machine's if it has a GPU, and those that the user named."""
-    here = backend.driver_of(inspection.host) if inspection.gpus else None
-    if here and here.runtime and not here.jetson and backend.driver_misfit(here.runtime, here, inspection.recipes):
+    here = backend.drivers.of(inspection.host) if inspection.gpus else None
+    if here and here.runtime and not here.jetson and backend.drivers.misfit(here.runtime, here, inspection.recipes):
         here = Driver(None, here.windows, here.runtime)  # Forward-compatibility libraries outrun the kernel module.
     intent = inspection.situation.intent
-    named = backend.drivers(inspection.situation, ()) if intent.driver or intent.machines else None
+    named = backend.drivers.to_plan_for(inspection.situation, ()) if intent.driver or intent.machines else None
     return [*filter(None, [here]), *(named or ())]
 
 
@@ -46,6 +46,6 @@ def line_faults(backend: Backend, drivers: Sequence[Driver], recipes: Recipes) -
     if not drivers:
         return faults
     for runtime in backend.runtimes((), recipes):
-        found = (backend.driver_misfit(runtime.version, driver, recipes) for driver in drivers)
+        found = (backend.drivers.misfit(runtime.version, driver, recipes) for driver in drivers)
         faults[line_of(backend.name, runtime.version, recipes)] = next(filter(None, found), None)
     return faults

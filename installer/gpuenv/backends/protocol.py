@@ -1,6 +1,6 @@
 """What gpuenv asks of a backend. The bodies here are those of a backend that has nothing to say, as the CPU's."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -20,7 +20,7 @@ from gpuenv.model.prefix import Prefix
 from gpuenv.model.problem import Problem
 from gpuenv.model.state import State
 from gpuenv.model.toolchain import Provision, Toolchain
-from gpuenv.model.vendors import BackendName
+from gpuenv.model.vendors import CPU, BackendName
 from gpuenv.progress import Progress
 from gpuenv.rules.toolkits import Part, missing_parts, unbuildable
 from gpuenv.rules.wsl import wsl_problem
@@ -37,7 +37,7 @@ class Order(NamedTuple):
     """What the compiler must build."""
     needs: Needs
     prefix: Prefix
-    """The environment as it will be."""
+    """The environment as it will be once the plan is applied."""
     companions: Collection[str] | None = None
     """Those of the framework's companions that are pinned with it. None for all."""
     libraries: bool = False
@@ -49,23 +49,121 @@ class Launcher(NamedTuple):
 
     child: Path
     libraries: tuple[str, ...]
-    """To try in turn."""
+    """The driver's libraries, to try in turn."""
     masks: tuple[str, ...]
     """The variables that hide GPUs from it."""
     job: Mapping[str, object] = {}
     """What else its child must be told."""
 
 
+class DriverLimits:
+    """How a driver's version limits the runtime. As written here, it sets no limit."""
+
+    def of(self, host: Host) -> Driver | None:
+        """The machine's driver, where its version limits the runtime."""
+        return None
+
+    def to_plan_for(self, situation: Situation, targets: Sequence[str]) -> tuple[Driver, ...] | None:
+        """The drivers to plan for, oldest first. None where no build depends on them."""
+        return None
+
+    def misfit(self, version: str, driver: Driver, recipes: Recipes) -> Misfit | None:
+        """Why this driver cannot run that release of the runtime."""
+        return None
+
+    def oldest(self, version: str, targets: Sequence[str], recipes: Recipes) -> str | None:
+        """The first driver that runs this release on these GPUs."""
+        return None
+
+
+class Toolchains:
+    """How a vendor's compiler is provided, laid out and run. As written here, there is none."""
+
+    backend: BackendName = CPU
+    parts: tuple[Part, ...] = ()
+    """The parts of a complete toolkit."""
+
+    # Planning
+
+    def adopted_version(self, situation: Situation, targets: Sequence[str]) -> str | None:
+        """The release of an SDK that is in the environment, and that everything else must follow."""
+        return None
+
+    def provide(self, order: Order, notes: Notebook) -> Provision:
+        """The toolchain, and what must be installed to have it."""
+        return Provision()
+
+    def pins(self, toolchain: Toolchain, recipes: Recipes) -> Provision:
+        """What the guard keeps: the toolchain's own wheels, and limits on the consumers that it is too old for."""
+        return Provision()
+
+    def fills(self, order: Order, toolchain: Toolchain | None) -> dict[str, str]:
+        """Values for the variables' placeholders that are no path of the toolchain."""
+        return {}
+
+    def further_variables(self, situation: Situation, prefix: Prefix, fills: Mapping[str, str]) -> dict[str, str]:
+        """The variables that no template can express."""
+        return {}
+
+    def conda_virtuals(self, version: str, targets: Sequence[str]) -> dict[str, str]:
+        """The virtual packages that make conda solve for this runtime."""
+        return {}
+
+    # Applying
+
+    def prepare(self, changes: Transaction, prefix: Prefix, state: State, system: System, progress: Progress) -> None:
+        """Make the installed wheels usable, before the root is built over them."""
+        return
+
+    def root(self, prefix: Prefix, state: State, system: System) -> Tree:
+        """The toolkit root that gpuenv builds in its folder of this backend's name. Empty if it needs none."""
+        return {}
+
+    # Compiling
+
+    def compiler(self, toolchain: Toolchain, environ: Mapping[str, str], folder: Path) -> Compiler:
+        """The object that runs this toolchain's compiler."""
+        raise GpuenvError("this backend has no compiler")
+
+    def unbuildable(self, version: str, listed: Collection[str], targets: Iterable[str], recipes: Recipes) -> list[str]:
+        """The targets that a compiler of this release, which lists these, cannot build."""
+        return unbuildable(listed, "", targets)
+
+    def compilers_at_hand(self, toolkits: Iterable[Toolkit], prefix: Prefix, recipes: Recipes) -> list[CompilerAtHand]:
+        """The complete compilers on this machine, in the order that a build would take them."""
+        return [
+            CompilerAtHand(
+                Toolchain("system", kit.version, kit.path, {"root": kit.path, "bin": f"{kit.path}/bin"}),
+                kit.targets,
+                {},
+            )
+            for kit in toolkits
+            if kit.backend == self.backend and kit.compiler and kit.version and not missing_parts(kit, self.parts)
+        ]
+
+    # Diagnosing
+
+    def host_compiler_problem(self, host: Host, toolchain: Toolchain, recipes: Recipes) -> str | None:
+        """Why the toolchain cannot use this machine's default C++ compiler."""
+        return None
+
+    def tempts(self, inspection: Inspection, strays: Sequence[Toolkit]) -> bool:
+        """Whether its leftovers in another backend's environment are the kind that tools go by."""
+        return False
+
+
 class Backend(Protocol):
+    """What every vendor has: targets, runtimes, a kernel driver and a way to launch."""
+
     name: BackendName
+    drivers: DriverLimits = DriverLimits()
+    toolchains: Toolchains = Toolchains()
     example: str = ""
     """A target, for messages."""
     arch_option: str = "arch"
     """What a target's text calls its arch."""
     programs: tuple[str, ...] = ()
     """The compiler, then the other programs of a toolchain that must be on PATH."""
-    parts: tuple[Part, ...] = ()
-    """Those of a complete toolkit."""
     kernel_prelude: str = ""
     """What its compiler needs in front of a kernel's source."""
     kernel_source: Path | None = None
@@ -80,6 +178,8 @@ class Backend(Protocol):
     """For every environment: the vendor's driver."""
     package_checks: tuple[Check, ...] = ()
     """For every environment and every audit: the packages that pass for the vendor's own."""
+    log_checks: tuple[Callable[[str, Inspection], Iterable[Problem]], ...] = ()
+    """For a pasted log: what is no fault until the log shows that it hurts."""
 
     # Targets
 
@@ -99,23 +199,7 @@ class Backend(Protocol):
         """The relative that these variables present the GPUs as."""
         return None
 
-    # Drivers
-
-    def driver_of(self, host: Host) -> Driver | None:
-        """The machine's driver, where its version limits the runtime."""
-        return None
-
-    def drivers(self, situation: Situation, targets: Sequence[str]) -> tuple[Driver, ...] | None:
-        """The drivers to plan for, oldest first. None where no build depends on them."""
-        return None
-
-    def driver_misfit(self, version: str, driver: Driver, recipes: Recipes) -> Misfit | None:
-        """Why this driver cannot run that release of the runtime."""
-        return None
-
-    def oldest_driver(self, version: str, targets: Sequence[str], recipes: Recipes) -> str | None:
-        """The first driver that runs this release on these GPUs."""
-        return None
+    # The machine
 
     def driver_fault(self, host: Host) -> str | None:
         """What is wrong with the machine's driver, and its cure."""
@@ -136,10 +220,6 @@ class Backend(Protocol):
         if problem := wsl_problem(host.wsl):
             notes.warnings.append(problem.with_remedy())
 
-    def faults_in_log(self, log: str, inspection: Inspection) -> Iterable[Problem]:
-        """What is no fault until this log shows that it hurts."""
-        return ()
-
     def spoofed_host(self, gpus: tuple[Gpu, ...], driver: str | None, recipes: Recipes) -> Host:
         """A healthy machine with these GPUs."""
         return Host(gpus)
@@ -151,12 +231,8 @@ class Backend(Protocol):
         return []
 
     def runtimes(self, builds: Sequence[Build], recipes: Recipes) -> list[Runtime]:
-        """Those that have a compiler, best first."""
+        """The releases of the runtime that have a compiler, best first."""
         return []
-
-    def adopted_version(self, situation: Situation, targets: Sequence[str]) -> str | None:
-        """The release of an SDK that is in the environment, and that everything else must follow."""
-        return None
 
     def runtime_of(self, situation: Situation, known: Build | None, gpus: tuple[str, ...]) -> Runtime:
         """The runtime of the installed framework, as it stands."""
@@ -164,83 +240,15 @@ class Backend(Protocol):
         assert installed
         return Runtime(self.name, installed.runtime, installed.targets or gpus, known.runtime.index if known else None)
 
-    def works_with(self, compiler: str, runtime: str) -> bool:
-        """Whether what a compiler of this release builds loads beside that release of the runtime."""
-        return True
-
-    # Planning
-
-    def provide(self, order: Order, notes: Notebook) -> Provision:
-        """The toolchain, and what must be installed to have it."""
-        return Provision()
+    # Running
 
     def variables(self, recipes: Recipes) -> Mapping[str, Variable]:
-        """Those that its consumers read."""
-        return {}
-
-    def fills(self, order: Order, toolchain: Toolchain | None) -> dict[str, str]:
-        """Values for the variables' placeholders that are no path of the toolchain."""
-        return {}
-
-    def further_variables(self, situation: Situation, prefix: Prefix, fills: Mapping[str, str]) -> dict[str, str]:
-        """Those that no template can express."""
+        """The variables that its consumers read."""
         return {}
 
     def device_mask(self, host: Host, targets: Sequence[str], notes: Notebook) -> DeviceMask | None:
         """What hides a GPU that programs would pick and crash on."""
         return None
-
-    def toolchain_wheels(self, toolchain: Toolchain | None, recipes: Recipes) -> list[str]:
-        """Requirements that lead to the toolchain's own wheels."""
-        return []
-
-    def held_back(self, toolchain: Toolchain, recipes: Recipes) -> tuple[str, ...]:
-        """Limits on the consumers that this compiler is too old for."""
-        return ()
-
-    def conda_virtuals(self, version: str, targets: Sequence[str]) -> dict[str, str]:
-        """The virtual packages that make conda solve for this runtime."""
-        return {}
-
-    def host_compiler_problem(self, host: Host, toolchain: Toolchain, recipes: Recipes) -> str | None:
-        """Why the toolchain cannot use this machine's default C++ compiler."""
-        return None
-
-    def tempts(self, inspection: Inspection, strays: Sequence[Toolkit]) -> bool:
-        """Whether its leftovers in another backend's environment are the kind that tools go by."""
-        return False
-
-    # Applying
-
-    def prepare(self, changes: Transaction, prefix: Prefix, state: State, system: System, progress: Progress) -> None:
-        """Make the installed wheels usable, before the root is built over them."""
-        return
-
-    def root(self, prefix: Prefix, state: State, system: System) -> Tree:
-        """The toolkit root that gpuenv builds in its folder of this backend's name. Empty if it needs none."""
-        return {}
-
-    # Compiling and launching
-
-    def compiler(self, toolchain: Toolchain, environ: Mapping[str, str], folder: Path) -> Compiler:
-        """Drives the toolchain."""
-        raise GpuenvError(f"the backend {self.name} has no compiler")
-
-    def unbuildable(self, version: str, listed: Collection[str], targets: Iterable[str], recipes: Recipes) -> list[str]:
-        """Those of `targets` that a compiler of this release, which lists these, cannot build."""
-        return unbuildable(listed, "", targets)
-
-    def compilers_at_hand(self, toolkits: Iterable[Toolkit], prefix: Prefix, recipes: Recipes) -> list[CompilerAtHand]:
-        """In the order that a build would take them."""
-        return [
-            CompilerAtHand(
-                Toolchain("system", kit.version, kit.path, {"root": kit.path, "bin": f"{kit.path}/bin"}),
-                kit.targets,
-                {},
-            )
-            for kit in toolkits
-            if kit.backend == self.name and kit.compiler and kit.version and not missing_parts(kit, self.parts)
-        ]
 
     def launcher(self, toolchain: Toolchain | None, recipes: Recipes) -> Launcher:
         """How to run a kernel that this toolchain built."""

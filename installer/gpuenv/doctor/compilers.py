@@ -41,7 +41,7 @@ def completeness(inspection: Inspection) -> Iterator[Problem]:
     home, toolkit = inspection.toolkit_home, inspection.toolkit
     if not inspection.backend or not home or not toolkit or not toolkit.compiler or not inspection.builds_gpu_code:
         return
-    lacks = missing_parts(toolkit, backend_named(inspection.backend).parts, as_it_lies=True)
+    lacks = missing_parts(toolkit, backend_named(inspection.backend).toolchains.parts, as_it_lies=True)
     if lacks and (inspection.consumers or not home.on_path):
         summary = f"the toolkit at {toolkit.path} is incomplete"
         yield compiler_problem(inspection, "toolkit-partial", summary, f"it lacks {', '.join(lacks)}")
@@ -78,7 +78,7 @@ def targets(inspection: Inspection) -> Iterator[Problem]:
     if not toolkit or not toolkit.targets or (inspection.toolchain and not inspection.toolchain.root):
         return
     backend = backend_named(toolkit.backend)
-    missing = backend.unbuildable(
+    missing = backend.toolchains.unbuildable(
         toolkit.version or "", toolkit.targets, inspection.compile_targets, inspection.recipes
     )
     if not missing:

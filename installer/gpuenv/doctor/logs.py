@@ -49,7 +49,8 @@ def seen_only_in_a_log(log: str, inspection: Inspection, findings: list[Problem]
     named = {clue for finding in findings for clue in finding.clues}
     found = [problem for problem in named_by_log(log, inspection) if named.isdisjoint(problem.clues)]
     for backend in GPU_BACKENDS:
-        found += backend.faults_in_log(log, inspection)
+        for check in backend.log_checks:
+            found += check(log, inspection)
     return found
 
 

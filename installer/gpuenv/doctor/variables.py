@@ -35,7 +35,7 @@ def _leftovers(inspection: Inspection, own: Backend, other: Backend) -> Iterator
     evidence = [f"{kit.path} holds {os.path.basename(kit.compiler or 'no compiler')} ({kit.layout})" for kit in strays]
     evidence += map(inspection.setting, [*pointers, *([switch] if setting else [])])
     victim = inspection.distributions.get(recipes.quirk[quirk].package) if contradicts else None
-    if not contradicts and not pinned and other.tempts(inspection, strays):
+    if not contradicts and not pinned and other.toolchains.tempts(inspection, strays):
         victim = inspection.affected_by(quirk)
     title = f"a {RUNTIME_TITLES[other.name]} toolkit or setting is present, and the backend is {own.name}"
     if victim:

@@ -118,11 +118,11 @@ def _gpu_misfits(situation: Situation, state: State) -> Iterator[str]:
     codes = (*state.archs, *state.compile_archs)
     if codes and gpus and all(gpu.arch and gpus_without_code(codes, [gpu.arch]) for gpu in gpus):
         yield f"it has code for {', '.join(state.archs)}, not for {gpus[0]}"
-    driver = backend.driver_of(host)
+    driver = backend.drivers.of(host)
     if (
         state.toolchain
         and driver
-        and (misfit := backend.driver_misfit(state.toolchain.version, driver, situation.recipes))
+        and (misfit := backend.drivers.misfit(state.toolchain.version, driver, situation.recipes))
     ):
         yield misfit.text
 
@@ -133,6 +133,8 @@ def _missing_tools(situation: Situation, state: State) -> Iterator[str]:
     for path in (toolchain.base, *([toolchain.host_cxx.path] if toolchain.host_cxx else [])):
         if not path.startswith(f"{state.activation.prefix}/") and not os.path.exists(path):
             yield f"it builds with {path}, which is not here"
-    problem = backend_named(state.backend).host_compiler_problem(situation.host, toolchain, situation.recipes)
+    problem = backend_named(state.backend).toolchains.host_compiler_problem(
+        situation.host, toolchain, situation.recipes
+    )
     if problem and toolchain.root and not toolchain.host_cxx:
         yield f"it has no host compiler of its own, and {problem}"

@@ -35,8 +35,8 @@ def stack_roots(environment: Environment, recipes: Recipes) -> list[str]:
         *FRAMEWORK.family,
         *(name for name in environment.distributions if matches(name, recipes.names(VENDOR_WHEELS))),
     ]
-    if state := environment.state:
-        roots += backend_named(state.backend).toolchain_wheels(state.toolchain, recipes)
+    if (state := environment.state) and state.toolchain:
+        roots += backend_named(state.backend).toolchains.pins(state.toolchain, recipes).pypi
     return roots
 
 
@@ -53,7 +53,7 @@ def stack_lines(environment: Environment, recipes: Recipes) -> list[str]:
     ranges = _companion_ranges(environment, recipes)
     lines = [ranges.get(name) or _exactly(installed[name]) for name in sorted(reached) if matches(name, guarded)]
     if state and state.toolchain:
-        lines += backend_named(state.backend).held_back(state.toolchain, recipes)
+        lines += backend_named(state.backend).toolchains.pins(state.toolchain, recipes).constraints
     return lines
 
 

@@ -32,7 +32,7 @@ def infer_intent(situation: Situation, state: State) -> Intent:
     builds = FRAMEWORK.builds(state.backend, situation.host.machine, situation.recipes)
     version = next((build.runtime.version for build in builds if build.label == state.build), None)
     version = version or (state.toolchain.version if state.toolchain else "")
-    drivers = [None] if state.detected else [None, backend.oldest_driver(version, state.archs, situation.recipes)]
+    drivers = [None] if state.detected else [None, backend.drivers.oldest(version, state.archs, situation.recipes)]
     releases = [None, state.build.partition("+")[0], state.build] if state.build else [None]
     for release, driver in itertools.product(releases, drivers):
         allowed = [build for build in builds if not release or is_wished(release, build.release, build.tag)]

@@ -23,7 +23,7 @@ def gather_needs(
             "this system has no glibc (Alpine and other musl systems), which every GPU wheel needs",
             "Use a glibc distribution such as Debian, Ubuntu or Fedora.",
         )
-    drivers = backend.drivers(situation, targets)
+    drivers = backend.drivers.to_plan_for(situation, targets)
     if drivers is None and intent.driver is not None:
         raise Refusal(f"--driver is NVIDIA's version, and the backend is {backend.name}", "Leave --driver out.")
     if drivers == ():

@@ -104,7 +104,7 @@ def _plan_for(order: Order, targets: Targets, python: Interpreter, notes: Notebo
     packages = plan_packages(order, provision, notes)
     if not situation.intent.machines and not situation.request.repair and situation.host.gpus_for(backend.name):
         backend.note_host_faults(situation.host, stack.runtime.version, situation.recipes, notes)
-    fills = {**(toolchain.paths if toolchain else {}), **backend.fills(order, toolchain)}
+    fills = {**(toolchain.paths if toolchain else {}), **backend.toolchains.fills(order, toolchain)}
     pinned = Pinned(backend, ArchList(order.targets, targets.ptx), fills, mask, _guarded(situation, packages))
     intent, drivers = storable(situation.intent), order.needs.drivers
     activation = plan_activation(situation, order.prefix, pinned)
@@ -151,7 +151,7 @@ def _provide(order: Order, backend: Backend, notes: Notebook) -> Provision:
     if not order.targets:
         return Provision()
     own, repair = Notebook(), order.situation.request.repair
-    provision = backend.provide(order, own)
+    provision = backend.toolchains.provide(order, own)
     if repair and not repair.toolchain and not order.situation.environment.toolchain:
         # A repair pins a compiler that is there anyway, but downloads one only where that is the cure.
         toolchain = provision.toolchain

@@ -20,7 +20,7 @@ def runtime_alone(
     needs, installed = replace(needs, demands={}, pypi_only=False), situation.installed
     if backend.name == CPU:
         return Runtime(CPU)
-    if version := backend.adopted_version(situation, needs.archs):
+    if version := backend.toolchains.adopted_version(situation, needs.archs):
         # The recipes may know the index that has the rest of it.
         known = first_fit(stacks_of(builds_for_sdk(builds, version)), replace(needs, python=None), situation.recipes)
         return known.runtime if known else Runtime(backend.name, version, needs.archs, style="multi-arch")

@@ -71,7 +71,7 @@ def _wished(text: str, builds: list[Build], subject: str) -> list[Build]:
 def _for_adopted_sdk(
     situation: Situation, backend: Backend, builds: list[Build], needs: Needs, notes: Notebook
 ) -> Stack | None:
-    version, installed = backend.adopted_version(situation, needs.archs), situation.installed
+    version, installed = backend.toolchains.adopted_version(situation, needs.archs), situation.installed
     if not version or situation.intent.release is not None:
         return None
     candidates = sorted(builds_for_sdk(builds, version), key=lambda b: not installed or b.label != installed.version)
@@ -103,7 +103,7 @@ def _staying(situation: Situation, backend: Backend, needs: Needs, notes: Notebo
     if (
         not installed.conda_owned
         and not from_jetpack
-        and not (unknown and backend.adopted_version(situation, needs.archs) == installed.runtime)
+        and not (unknown and backend.toolchains.adopted_version(situation, needs.archs) == installed.runtime)
     ):
         return None
     stack = as_it_stands(situation, backend, needs)

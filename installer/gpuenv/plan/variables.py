@@ -73,7 +73,7 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
     filled = fill_variables(table, pinned.fills, pinned.targets)
     values = {BACKEND_VARIABLE: backend.name, **{n: v for n, v in filled.items() if not table[n].prepend}}
     values |= {ACTIVE: str(prefix.path), ACTIVE_BACKEND: backend.name}
-    values |= backend.further_variables(situation, prefix, pinned.fills)
+    values |= backend.toolchains.further_variables(situation, prefix, pinned.fills)
     managed = {name: variable for other in GPU_BACKENDS for name, variable in other.variables(recipes).items()}
     clears = [name for name, variable in managed.items() if not variable.prepend and name not in values]
     if situation.request.repair:

@@ -26,7 +26,7 @@ def compile_stage(trial: Trial) -> tuple[StageResult, dict[str, Path]]:
     if not toolchain:
         source = trial.backend.kernel_source
         return StageResult("compile", "skipped", _no_compiler(trial)), dict.fromkeys(targets, source) if source else {}
-    compiler = trial.backend.compiler(toolchain, trial.environ, trial.folder)
+    compiler = trial.backend.toolchains.compiler(toolchain, trial.environ, trial.folder)
     shutil.copy(KERNELS / "kernel.cu", trial.folder)
     try:
         built = {arch: _checked_code(compiler, arch, trial.inspection.recipes) for arch in targets}
@@ -49,7 +49,7 @@ def load_stage(trial: Trial, compiled: StageResult) -> StageResult:
     toolchain, targets = trial.state.toolchain, trial.state.compile_archs
     if not toolchain:
         return StageResult("load", "skipped", _no_compiler(trial))
-    compiler = trial.backend.compiler(toolchain, trial.environ, trial.folder)
+    compiler = trial.backend.toolchains.compiler(toolchain, trial.environ, trial.folder)
     if not toolchain.root:
         lacking = f"{trial.backend.programs[0]} {toolchain.version}"
         return StageResult("load", "skipped", f"{compiler.name} builds no host code, and there is no {lacking} here")

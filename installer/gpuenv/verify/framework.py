@@ -7,6 +7,7 @@ from gpuenv.backends.coverage import missing_code
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Runtime
 from gpuenv.model.vendors import CPU
+from gpuenv.rules.lines import line_of
 from gpuenv.verify.model import StageResult, Trial
 
 _DEADLINE_S = 600  # Some runtimes build their convolution kernels at first use.
@@ -49,6 +50,8 @@ def _wrong_build(trial: Trial, report: Mapping[str, Any], planned: str) -> str |
         return f"{build} is a {report['backend']} build, not the planned {planned}"
     if not installed or installed.version != report["version"]:
         return f"Python imports {build}, which is not the one in {trial.inspection.prefix.site}"
-    if state.toolchain and not trial.backend.works_with(state.toolchain.version, installed.runtime):
-        return f"{build} does not match {Runtime(state.backend, state.toolchain.version)} of the compiler"
+    if state.toolchain:
+        compiler, recipes = Runtime(state.backend, state.toolchain.version), trial.inspection.recipes
+        if line_of(state.backend, compiler.version, recipes) != line_of(state.backend, installed.runtime, recipes):
+            return f"{build} does not match {compiler} of the compiler"
     return missing_code(trial.inspection, state)

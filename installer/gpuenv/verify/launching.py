@@ -98,11 +98,11 @@ def _require_gpu(trial: Trial, served: Collection[str]) -> None:
 def _driver_fault(trial: Trial) -> str | None:
     """It only explains a launch that has failed: a driver that seems slow or too old may work all the same."""
     host, toolchain = trial.inspection.host, trial.state.toolchain
-    driver = trial.backend.driver_of(host)
+    driver = trial.backend.drivers.of(host)
     if (
         driver
         and toolchain
-        and (misfit := trial.backend.driver_misfit(toolchain.version, driver, trial.inspection.recipes))
+        and (misfit := trial.backend.drivers.misfit(toolchain.version, driver, trial.inspection.recipes))
     ):
         return (
             f"the driver is too old: {misfit.text}. Upgrade the driver, or run `gpuenv install` again for this machine"

@@ -119,7 +119,9 @@ def free(waste: Sequence[Waste], inspection: Inspection) -> None:
                 sync_tree(
                     changes,
                     prefix.own / inspection.state.backend,
-                    backend_named(inspection.state.backend).root(prefix, inspection.state, inspection.system),
+                    backend_named(inspection.state.backend).toolchains.root(
+                        prefix, inspection.state, inspection.system
+                    ),
                 )
     if history.changes_in(prefix.path):
         with history.locked(prefix.path):

@@ -146,7 +146,7 @@ def _release_of(inspection: Inspection, program: str) -> str | None:
     return first_dotted(inspection.system.run(program, "--version", timeout=30).stdout.partition("release ")[2])
 
 
-def faults_in_log(log: str, inspection: Inspection) -> Iterator[Problem]:
+def conda_sees_no_gpu(log: str, inspection: Inspection) -> Iterator[Problem]:
     """conda solves for the machine that it runs on, which on a login node has no GPU."""
     name = "CONDA_OVERRIDE_CUDA"
     if "__cuda" in log and not inspection.host.gpus_for("cuda") and not inspection.variables.get(name):

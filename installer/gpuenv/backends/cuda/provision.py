@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpuenv.backends.cuda.drivers import driver_misfit
 from gpuenv.backends.cuda.host_compiler import choose_host_cxx, limits_of
-from gpuenv.backends.cuda.releases import PARTS, nvcc_lacks, works_with
+from gpuenv.backends.cuda.releases import PARTS, nearest_release, nvcc_lacks, works_with
 from gpuenv.backends.host_compilers import pinned_to
 from gpuenv.backends.protocol import Order
 from gpuenv.catalog.entries import CudaRelease
@@ -30,11 +30,14 @@ def provide(order: Order, notes: Notebook) -> Provision:
     return replace(provision, toolchain=pinned_to(toolchain, host_cxx, order.prefix), constraints=limits.hold_back)
 
 
-def toolchain_wheels(toolchain: Toolchain | None, recipes: Recipes) -> list[str]:
-    """Requirements that lead to the compiler's wheels, if it comes as wheels."""
-    if toolchain and toolchain.kind == "pip":
-        return [_compiler_wheels(recipes)]
-    return list(recipes.cuda[toolchain.version].nvrtc) if toolchain and toolchain.kind == "nvrtc" else []
+def pins(toolchain: Toolchain, recipes: Recipes) -> Provision:
+    """The compiler's wheels, if it comes as wheels, and limits on the consumers that it is too old for."""
+    wheels: tuple[str, ...] = ()
+    if toolchain.kind == "pip":
+        wheels = (_compiler_wheels(recipes),)
+    elif toolchain.kind == "nvrtc":
+        wheels = recipes.cuda[toolchain.version].nvrtc
+    return Provision(toolchain, pypi=wheels, constraints=nearest_release(toolchain.version, recipes).hold_back)
 
 
 def _compiler_wheels(recipes: Recipes) -> str:
