@@ -102,7 +102,7 @@ def _build(
     uv.variables["PYTHONPATH"] = str(folder)
     if tools := [
         text
-        for text in (variant.build_requires if variant else ())
+        for text in (variant.build.requires if variant else ())
         if name_of(text) not in read_distributions(stage.site)
     ]:
         uv.install(stage.folder, tools, stage.constraints)

@@ -98,8 +98,8 @@ def _packages(recipes: Recipes) -> Problems:
         yield from _valid(entry, "", filter(None, releases), Version, "a version")
         for variant in package.variants:
             ranges = [variant.runtime, variant.framework, variant.expects, variant.python, variant.versions]
-            needs = [*variant.requires, *variant.constraints, *variant.build_requires]
-            gpus = filter(None, [variant.oldest, *variant.ptx_only, *variant.build_targets])
+            needs = [*variant.requires, *variant.constraints, *variant.build.requires]
+            gpus = filter(None, [variant.oldest, *variant.ptx.gpus, *variant.build.targets])
             yield from _known(entry, ".variants.backend", [variant.backend], backends)
             yield from _valid(entry, ".variants", ranges, SpecifierSet, "a version range")
             yield from _valid(entry, ".variants", needs, Requirement, "a requirement")

@@ -1,11 +1,35 @@
 """The recipes that describe GPU packages. docs/recipes.md describes the keys."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpuenv.catalog.entries import Entry
 from gpuenv.versions import numbers
 
 ANY_BACKEND = "any"
+
+
+class Ptx(NamedTuple):
+    """The code that the driver compiles."""
+
+    driver: str = ""
+    gpus: tuple[str, ...] = ()
+
+
+class Sdk(NamedTuple):
+    """What a variant needs of the runtime's own wheels, beyond their libraries."""
+
+    devel: bool = False
+    wheels: tuple[str, ...] = ()
+
+
+class SourceBuild(NamedTuple):
+    """What building a variant from its source takes."""
+
+    requires: tuple[str, ...] = ()
+    headers: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +59,7 @@ class Variant:
     driver: str = ""
     oldest: str = ""
     targets: tuple[str, ...] = ()
-    ptx_only: tuple[str, ...] = ()
-    ptx_driver: str = ""
+    ptx: Ptx = field(default_factory=Ptx)
 
     # What comes with it
     requires: tuple[str, ...] = ()
@@ -45,18 +68,14 @@ class Variant:
     excludes: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
     opens: tuple[str, ...] = ()
-    needs_runtime: bool = False
-    needs_devel: bool = False
-    beside_runtime: tuple[str, ...] = ()
+    sdk: Sdk | None = None
 
     # Where it comes from
     index: str = ""
     from_index: tuple[str, ...] = ()
     carries_framework: bool = False
     compiled: bool = False
-    headers: tuple[str, ...] = ()
-    build_requires: tuple[str, ...] = ()
-    build_targets: tuple[str, ...] = ()
+    build: SourceBuild = field(default_factory=SourceBuild)
     variables: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -67,6 +86,30 @@ class Variant:
     def distribution_of(self, name: str) -> str:
         """What the package of this name is called in this variant."""
         return self.distribution.replace("{name}", name)
+
+
+class OnCpu(NamedTuple):
+    """The ways in which a package comes to compute on the CPU."""
+
+    extras: tuple[str, ...] = ()
+    variables: Mapping[str, str] = {}
+    falls_back: bool = False
+    optional_kernels: bool = False
+
+
+class PickedLibrary(NamedTuple):
+    """The library that a package picks by the framework's runtime."""
+
+    name: str = ""
+    nearest_from: str = ""
+    variables: tuple[str, ...] = ()
+
+
+class SystemNeeds(NamedTuple):
+    """What a package needs, and none of its wheels brings."""
+
+    compiler: bool = False
+    libraries: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,26 +123,19 @@ class Package(Entry):
     known_to: str = ""
     extends_framework: bool = False
     framework_from: dict[str, str] = field(default_factory=dict)
-    cpu_extras: tuple[str, ...] = ()
-    optional_kernels: bool = False
-    falls_back: bool = False
+    cpu: OnCpu = field(default_factory=OnCpu)
     finds_wheels: bool = True
     signs: tuple[str, ...] = ()
-    library_per_runtime: str = ""
-    nearest_from: str = ""
-    runtime_variables: tuple[str, ...] = ()
+    picks_library: PickedLibrary = field(default_factory=PickedLibrary)
     messages: tuple[str, ...] = ()
-    needs_compiler: bool = False
-    system_libraries: dict[str, str] = field(default_factory=dict)
-    cpu_variables: dict[str, str] = field(default_factory=dict)
-    substitute: str = ""
-    substitute_on: dict[str, str] = field(default_factory=dict)
+    system: SystemNeeds = field(default_factory=SystemNeeds)
+    substitutes: dict[str, str] = field(default_factory=dict)
     loads: str = ""
     computes: str = ""
 
     def substitute_for(self, backend: str) -> str:
         """What to use where no variant fits."""
-        return self.substitute_on.get(backend, self.substitute)
+        return self.substitutes.get(backend, self.substitutes.get(ANY_BACKEND, ""))
 
     def predates(self, version: str) -> bool:
         """Whether the entry was written before this release. A patch is built as its release was."""

@@ -5,6 +5,7 @@ from functools import cached_property
 from gpuenv.catalog import entries
 from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.catalog.package_entries import Clash, Limit, Package
+from gpuenv.catalog.released_keys import with_current_keys
 from gpuenv.catalog.sections import Section
 
 
@@ -32,7 +33,7 @@ class Recipes(GpuTables):
     distribution = Section(entries.RootCommands)
     symptom = Section(entries.Symptom)
     package_set = Section(entries.PackageSet)
-    package = Section(Package)
+    package = Section(Package, with_current_keys)
     limit = Section(Limit)
     clash = Section(Clash)
     collision = Section(entries.PackageSet)

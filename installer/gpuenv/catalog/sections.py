@@ -1,6 +1,6 @@
 """The mechanism behind recipes: named sections of entries, each typed and checked when it is first used."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gpuenv.errors import Refusal
@@ -9,6 +9,8 @@ from gpuenv.records import DataError, decode
 E = TypeVar("E")
 HINT = "Correct the file or move it away; docs/recipes.md lists the keys."
 _LIST_EDITS = {"add", "remove"}
+Upgrade = Callable[[dict[str, Any], dict[str, Any], str], dict[str, Any]]
+"""Takes an entry's keys, what earlier files stated of it and its name, and gives the keys in their present form."""
 
 
 class RecipeFile(NamedTuple):
@@ -30,8 +32,8 @@ class Catalog:
 class Section(Generic[E]):
     """Like a cached property, whose value is the entries by name."""
 
-    def __init__(self, kind: type[E]) -> None:
-        self._kind = kind
+    def __init__(self, kind: type[E], upgrade: Upgrade | None = None) -> None:
+        self._kind, self._upgrade = kind, upgrade
 
     def __set_name__(self, _owner: type, name: str) -> None:
         self._name = name
@@ -43,8 +45,11 @@ class Section(Generic[E]):
             defaults = {key: file.data[key] for key in ("source", "reviewed") if key in file.data}
             try:
                 for name, keys in _table(file.data.get(self._name, {}), self._name).items():
-                    entry = f"{self._name}.{name}"
-                    stated[name] = _merged(stated.get(name, {}), defaults | _table(keys, entry), entry)
+                    entry, earlier = f"{self._name}.{name}", stated.get(name, {})
+                    keys = defaults | _table(keys, entry)
+                    if self._upgrade:
+                        keys = self._upgrade(keys, earlier, entry)
+                    stated[name] = _merged(earlier, keys, entry)
                     decoded[name] = decode(self._kind, stated[name], entry, strict=True)
             except DataError as error:
                 raise Refusal(f"recipe {file.path}: {error}", HINT) from None
@@ -59,14 +64,19 @@ def _table(data: object, key: str) -> dict[str, Any]:
 
 
 def _merged(earlier: dict[str, Any], stated: dict[str, Any], entry: str) -> dict[str, Any]:
-    return earlier | {key: _edited(earlier.get(key), value, f"{entry}.{key}") for key, value in stated.items()}
+    return earlier | {key: edited(earlier.get(key), value, f"{entry}.{key}") for key, value in stated.items()}
 
 
-def _edited(earlier: Any, value: Any, key: str) -> Any:
+def edited(earlier: Any, value: Any, key: str) -> Any:
     """`{ add = [...], remove = [...] }` edits a list. Any other value replaces what was there."""
-    if not isinstance(value, dict) or not value or not value.keys() <= _LIST_EDITS:
+    if not _is_list_edit(value):
         return value
-    if not all(isinstance(part, list) for part in (earlier or [], *value.values())):
+    items = earlier or []
+    if not all(isinstance(part, list) for part in (items, *value.values())):
         raise DataError(key, "can be added to only if it is a list, and with a list")
-    kept = [item for item in earlier or () if item not in value.get("remove", ())]
+    kept = [item for item in items if item not in value.get("remove", ())]
     return kept + [item for item in value.get("add", ()) if item not in kept]
+
+
+def _is_list_edit(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and value.keys() <= _LIST_EDITS

@@ -73,7 +73,7 @@ def gpu_compiler(inspection: Inspection) -> Iterator[Problem]:
     if not _compiling(inspection) or any(kit.compiler for kit in inspection.own_toolkits()):
         return
     for found in inspection.gpu_packages:
-        if found.package.needs_compiler and found.variant and not inspection.toolkit_home:
+        if found.package.system.compiler and found.variant and not inspection.toolkit_home:
             summary = f"{found} compiles its kernels at first use, and there is no GPU compiler"
             evidence = ("no variable names a toolkit, and none is on PATH or in the usual places",)
             yield Problem(

@@ -119,7 +119,7 @@ def _only_after_framework(inspection: Inspection, found: Present, missing: list[
 
 def _missing(inspection: Inspection, found: Present, missing: list[str]) -> Problem:
     summary, evidence = f"{found} needs {some_of(missing)}", tuple(f"the loader finds no {name}" for name in missing)
-    severity: Severity = "warning" if found.package.falls_back else "error"
+    severity: Severity = "warning" if found.package.cpu.falls_back else "error"
     # A release that the variant's libraries cannot serve is replaced by a later one.
     brought = (
         not found.variant
@@ -138,7 +138,7 @@ def system_libraries(inspection: Inspection) -> Iterator[Problem]:
     for found in inspection.gpu_packages:
         extension = inspection.extensions.get(found.dist.name)
         linked = {name for library in (extension.libraries if extension else ()) for name in library.needed}
-        for pattern, title in found.package.system_libraries.items():
+        for pattern, title in found.package.system.libraries.items():
             names = sorted(name for name in linked if matches(name, [pattern]))
             if not names or any(_found_beside_framework(name, inspection) for name in names):
                 continue

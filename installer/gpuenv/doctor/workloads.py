@@ -33,7 +33,7 @@ def _refit(found: Present, specifier: str = "") -> Repair:
 
 def _problem(name: str, found: Present, summary: str, evidence: Iterable[str], repair: Repair) -> Problem:
     """A package that says so and goes on with the CPU is worth a warning; the others fail."""
-    severity: Severity = "warning" if found.package.falls_back or found.package.optional_kernels else "error"
+    severity: Severity = "warning" if found.package.cpu.falls_back or found.package.cpu.optional_kernels else "error"
     return Problem(name, severity, summary, tuple(evidence), _OTHER_VARIANT, repair, (found.dist.name,))
 
 
@@ -47,7 +47,7 @@ def cpu_builds(inspection: Inspection) -> Iterator[Problem]:
     if all((entry := inspection.recipes.arch(arch)) and entry.display_only for arch in inspection.targets):
         return
     for found in _on_gpus(inspection):
-        chosen = any(wish.name == found.name and set(wish.extras) & set(found.package.cpu_extras) for wish in wishes)
+        chosen = any(wish.name == found.name and set(wish.extras) & set(found.package.cpu.extras) for wish in wishes)
         signs = [variant.sign for variant in found.package.variants if variant.backend == inspection.backend]
         if found.lacks_gpu_part and signs and not chosen:
             evidence = (f"{found} is installed, with no {signs[-1].removeprefix('*/').rstrip('*')}",)
@@ -134,7 +134,7 @@ def unusable_releases(inspection: Inspection) -> Iterator[Problem]:
 def sent_to_the_cpu(inspection: Inspection) -> Iterator[Problem]:
     """A package's own variable that keeps it off the GPU."""
     for found in _on_gpus(inspection):
-        for name, value in found.package.cpu_variables.items():
+        for name, value in found.package.cpu.variables.items():
             if found.variant and inspection.variables.get(name, "").strip().lower() == value:
                 summary, remedy = f"{name} keeps {found.name} on the CPU", "Unset it, unless that is meant."
                 yield Problem("mask-hides-gpus", "warning", summary, (inspection.setting(name),), remedy)
@@ -192,11 +192,11 @@ def libraries_per_runtime(inspection: Inspection) -> Iterator[Problem]:
     """A package that picks its library by the framework's runtime, and has none for it."""
     installed = inspection.installed
     for found in _on_gpus(inspection):
-        template = found.package.library_per_runtime
+        template = found.package.picks_library.name
         if not template or not installed or installed.backend != inspection.backend:
             continue
         names = [file.name for file in libraries_of(found.dist)]
-        for variable in (name for name in found.package.runtime_variables if inspection.variables.get(name)):
+        for variable in (name for name in found.package.picks_library.variables if inspection.variables.get(name)):
             if template.format(
                 backend=installed.backend, digits=inspection.variables[variable]
             ) not in names or not inspection.variables[variable].startswith(str(major_of(installed.runtime))):
@@ -213,7 +213,7 @@ def libraries_per_runtime(inspection: Inspection) -> Iterator[Problem]:
                     Repair(sets=((variable, ""),)),
                     (found.name,),
                 )
-        nearest = at_least(found.dist.version, found.package.nearest_from)
+        nearest = at_least(found.dist.version, found.package.picks_library.nearest_from)
         digits = f"{major_of(installed.runtime)}*" if nearest else major_minor(installed.runtime).replace(".", "")
         wanted = template.format(
             backend=installed.backend,

@@ -30,7 +30,7 @@ class Present:
     def line(self) -> Line | None:
         """The one line of runtime that it works with, if there is only one."""
         variant = self.variant
-        if not variant or variant.either_line or variant.on_cpu or self.package.optional_kernels:
+        if not variant or variant.either_line or variant.on_cpu or self.package.cpu.optional_kernels:
             return None
         major = re.fullmatch(r"==(\d+)\.\*", variant.runtime)
         backend = next((vendor.backend for vendor in VENDORS if vendor.backend == variant.backend), None)

@@ -80,7 +80,7 @@ class Picker(NamedTuple):
             return None
         if variant.carries_framework:
             return Misfit("framework", f"it brings its own {FRAMEWORK.name}")
-        if (variant.needs_devel and not situation.intent.devel) or (variant.needs_runtime and not stack.build):
+        if variant.sdk and (not stack.build or (variant.sdk.devel and not situation.intent.devel)):
             return Misfit("runtime", f"it needs more of {stack.runtime} than the environment has")
         return None
 

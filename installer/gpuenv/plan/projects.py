@@ -63,7 +63,7 @@ def _kept(plan: Plan, situation: Situation) -> Iterator[Kept]:
         found[pick.distribution] = Kept(Requirement(str(root)))
         found |= {
             name_of(text): Kept(Requirement(text))
-            for text in (*pick.variant.requires, *pick.variant.headers)
+            for text in (*pick.variant.requires, *pick.variant.build.headers)
             if not pick.served and name_of(text) not in found
         }
     own_indexes = {packages.index, *(pick.index for pick in workload.picks)} - {None}
@@ -190,7 +190,7 @@ def _build_as_gpuenv_does(uv: Any, pick: Pick, plan: Plan) -> None:
         _table(uv, "extra-build-variables")[name] = _inline(**variables)
     if not pick.ask.package.extends_framework:
         return
-    needs = [_inline(requirement=FRAMEWORK.name, **{"match-runtime": True}), *variant.build_requires]
+    needs = [_inline(requirement=FRAMEWORK.name, **{"match-runtime": True}), *variant.build.requires]
     _table(uv, "extra-build-dependencies")[name] = tomlkit.array().multiline(False)
     uv["extra-build-dependencies"][name].extend(needs)
     if all(entry.get("name") != name for entry in uv.get("dependency-metadata", ())):

@@ -88,7 +88,7 @@ def _asks(setting: Setting, wishes: list[Wish], constraints: list[Wish], learnt:
             asks[name] = Ask(name, package, _joined(wish, limits), wish in wishes, present.get(name))
         elif wish in wishes and wish.name != asks[name].wish.name:
             _refuse_twins(asks[name], wish)
-    return [ask for ask in asks.values() if set(ask.wish.extras).isdisjoint(ask.package.cpu_extras)]
+    return [ask for ask in asks.values() if set(ask.wish.extras).isdisjoint(ask.package.cpu.extras)]
 
 
 def _joined(wish: Wish, same_name: list[Wish]) -> Wish:

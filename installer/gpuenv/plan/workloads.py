@@ -38,10 +38,10 @@ def plan_option(option: Option, learnt: Learnt) -> Plan:
     if situation.request.adding:
         plan = _beside_the_installed(option, companions, _notes(option, learnt))
     else:
-        if any(pick.variant.needs_devel and not pick.kept for pick in picks):
+        if any(pick.variant.sdk and pick.variant.sdk.devel and not pick.kept for pick in picks):
             setting = setting._replace(situation=situation.intending(devel=True))
         pinned = companions if stack.build and _is_from_vendor(stack.build, situation) else ()
-        plan = plan_around(setting, stack, _notes(option, learnt), pinned, any(p.variant.needs_runtime for p in picks))
+        plan = plan_around(setting, stack, _notes(option, learnt), pinned, any(p.variant.sdk for p in picks))
     if situation.request.repair:
         plan = as_repair(plan, situation)
     opened = {pick.ask.package.module_of(pick.ask.name): pick.variant.opens for pick in picks}
@@ -101,7 +101,7 @@ def _workload(option: Option, companions: list[str], packages: Packages, learnt:
     roots += (Wish(wish.name, wish.extras, wish.releases) for wish in reading.family)
     roots += (Wish(name) for name in companions if name not in installed or name in packages.replace)
     roots += (parse_wish(text) for pick in picks for text in pick.variant.requires if not pick.served)
-    roots += (parse_wish(text) for pick in picks for text in pick.variant.headers if pick.compiles)
+    roots += (parse_wish(text) for pick in picks for text in pick.variant.build.headers if pick.compiles)
     excludes = [name for pick in option.picks for name in _stands_in_for(pick)]
     roots = [wish for wish in dict.fromkeys(roots) if wish.name not in excludes]
     constraints = (*_constraints(option), *_against_clashes(option), *learnt.floors)

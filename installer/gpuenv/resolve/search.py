@@ -162,7 +162,7 @@ class Search:
                     self.learnt = replace(self.learnt, absent=self.learnt.absent | {lacking})
                     return None
                 offers[name] = offer
-            for name in pick.variant.beside_runtime if plan.packages.index and not pick.kept else ():
+            for name in pick.variant.sdk.wheels if pick.variant.sdk and plan.packages.index and not pick.kept else ():
                 if offer := self._listings.best(plan.packages.index or "", Wish(name), option.stack, accepts):
                     offers[name] = offer
         return offers

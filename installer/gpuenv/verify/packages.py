@@ -22,7 +22,7 @@ def _stage(trial: Trial, found: Present, on_gpu: bool) -> StageResult:
     name, package = found.name, found.package
     if found.lacks_gpu_part:
         wishes = trial.state.intent.wanted.wishes if trial.state.intent else ()
-        wanted = any(wish.name == name and set(wish.extras).isdisjoint(package.cpu_extras) for wish in wishes)
+        wanted = any(wish.name == name and set(wish.extras).isdisjoint(package.cpu.extras) for wish in wishes)
         return StageResult(
             name, "failed" if wanted else "skipped", f"{found} is a CPU build; `gpuenv install {name}` replaces it"
         )

@@ -93,7 +93,7 @@ def _unneeded(inspection: Inspection) -> list[Distribution]:
         Requirement(text)
         for found in inspection.gpu_packages
         if found.variant
-        for text in (*found.variant.requires, *found.variant.headers)
+        for text in (*found.variant.requires, *found.variant.build.headers)
     )
     roots += (
         need for name, dist in installed.items() if name not in spare for need in dist.requirements(python, dist.extras)
