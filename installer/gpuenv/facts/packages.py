@@ -30,7 +30,7 @@ class Present:
     def line(self) -> Line | None:
         """The one line of runtime that it works with, if there is only one."""
         variant = self.variant
-        if not variant or variant.either_line or variant.on_cpu or self.package.optional_kernels:
+        if not variant or variant.either_line or variant.on_cpu or self.package.cpu.optional_kernels:
             return None
         major = re.fullmatch(r"==(\d+)\.\*", variant.runtime)
         backend = next((vendor.backend for vendor in VENDORS if vendor.backend == variant.backend), None)
@@ -40,6 +40,11 @@ class Present:
     def lacks_gpu_part(self) -> bool:
         """Every GPU variant of it has a part that this lacks, so it computes on the CPU."""
         return not self.variant and all(variant.sign for variant in self.package.variants) and not self.signs
+
+    @property
+    def is_newer_than_known(self) -> bool:
+        """Whether the recipes were written before this release."""
+        return self.package.predates(self.dist.version)
 
     def __str__(self) -> str:
         return f"{self.dist.name} {self.dist.version}"

@@ -1,5 +1,6 @@
 """Gather what a stack must fit, from the intent and the target machines."""
 
+from gpuenv.backends.coverage import line_faults
 from gpuenv.backends.protocol import Backend
 from gpuenv.errors import Refusal
 from gpuenv.facts.packages import gpu_packages
@@ -22,7 +23,7 @@ def gather_needs(
             "this system has no glibc (Alpine and other musl systems), which every GPU wheel needs",
             "Use a glibc distribution such as Debian, Ubuntu or Fedora.",
         )
-    drivers = backend.drivers(situation, targets)
+    drivers = backend.drivers.to_plan_for(situation, targets)
     if drivers is None and intent.driver is not None:
         raise Refusal(f"--driver is NVIDIA's version, and the backend is {backend.name}", "Leave --driver out.")
     if drivers == ():
@@ -42,4 +43,5 @@ def gather_needs(
             if found.line
         },
         pypi_only=intent.pypi_only,
+        line_faults=line_faults(backend, drivers or (), situation.recipes),
     )

@@ -82,7 +82,7 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
 def _values(situation: Situation, prefix: Prefix, pinned: Pinned, filled: Mapping[str, str]) -> dict[str, str]:
     backend = pinned.backend
     values = {BACKEND_VARIABLE: backend.name, **filled, ACTIVE: str(prefix.path), ACTIVE_BACKEND: backend.name}
-    values |= backend.further_variables(situation, prefix, pinned.fills)
+    values |= backend.toolchains.further_variables(situation, prefix, pinned.fills)
     if situation.request.repair:
         values |= _users_good_lists(situation, pinned, values)
     return values

@@ -16,7 +16,7 @@ from gpuenv.model.notes import Notebook, Notes
 from gpuenv.model.wishes import Wanted, Wish
 from gpuenv.plan.asks import Learnt, Pick
 from gpuenv.plan.explanations import describe, newer_variants, why_not
-from gpuenv.plan.fit import misfits
+from gpuenv.plan.fit import stack_misfits
 from gpuenv.plan.guard import is_met_or_absent, stack_lines
 from gpuenv.plan.intent import storable
 from gpuenv.plan.model import Packages, Plan, Workload
@@ -38,10 +38,10 @@ def plan_option(option: Option, learnt: Learnt) -> Plan:
     if situation.request.adding:
         plan = _beside_the_installed(option, companions, _notes(option, learnt))
     else:
-        if any(pick.variant.needs_devel and not pick.kept for pick in picks):
+        if any(pick.variant.sdk and pick.variant.sdk.devel and not pick.kept for pick in picks):
             setting = setting._replace(situation=situation.intending(devel=True))
         pinned = companions if stack.build and _is_from_vendor(stack.build, situation) else ()
-        plan = plan_around(setting, stack, _notes(option, learnt), pinned, any(p.variant.needs_runtime for p in picks))
+        plan = plan_around(setting, stack, _notes(option, learnt), pinned, any(p.variant.sdk for p in picks))
     if situation.request.repair:
         plan = as_repair(plan, situation)
     opened = {pick.ask.package.module_of(pick.ask.name): pick.variant.opens for pick in picks}
@@ -114,7 +114,7 @@ def _workload(option: Option, companions: list[str], packages: Packages, learnt:
     roots += (Wish(wish.name, wish.extras, wish.releases) for wish in reading.family)
     roots += (Wish(name) for name in companions if name not in situation.standing or name in packages.replace)
     roots += (parse_wish(text) for pick in picks for text in pick.variant.requires if not pick.served)
-    roots += (parse_wish(text) for pick in picks for text in pick.variant.headers if pick.compiles)
+    roots += (parse_wish(text) for pick in picks for text in pick.variant.build.headers if pick.compiles)
     excludes = [name for pick in option.picks for name in _stands_in_for(pick)]
     roots = [wish for wish in dict.fromkeys(roots) if wish.name not in excludes]
     constraints = (*_constraints(option), *_against_clashes(option), *learnt.floors)
@@ -260,7 +260,7 @@ def _notes(option: Option, learnt: Learnt) -> Notes:
         why = next((misfit.text for misfit in reasons if misfit), f"it has no build for {stack.runtime}")
         notes.warnings.append(f"{ask.present or ask.name} may not work on the GPU: {why}")
     demands = replace(option.setting.needs.alone(), demands=standing_demands(option.setting, option.picks))
-    for misfit in misfits(stack, demands, option.setting.situation.recipes) if stack.incoming else ():
+    for misfit in stack_misfits(stack, demands, option.setting.situation.recipes) if stack.incoming else ():
         notes.warnings += [f"{misfit.text}; it may stop working"] if misfit.constraint == "packages" else []
     if option.cost.undescribed:
         notes.warnings.append(f"the requirements were written for another runtime; {stack.runtime} takes its place")

@@ -100,7 +100,7 @@ def _asked_for(inspection: Inspection) -> Iterator[Requirement]:
             yield Requirement(f"{wish.name}{bracketed(wish.extras)}")
     for found in inspection.gpu_packages:
         if found.variant:
-            yield from map(Requirement, (*found.variant.requires, *found.variant.headers))
+            yield from map(Requirement, (*found.variant.requires, *found.variant.build.headers))
 
 
 def _required_by_others(inspection: Inspection, spare: set[str]) -> Iterator[Requirement]:
@@ -146,5 +146,7 @@ def _remove(packages: list[Distribution], inspection: Inspection) -> None:
     with transaction(prefix.path, "clean") as changes:
         remove_distributions(changes, prefix, packages)
         sync_tree(
-            changes, prefix.own / state.backend, backend_named(state.backend).root(prefix, state, inspection.system)
+            changes,
+            prefix.own / state.backend,
+            backend_named(state.backend).toolchains.root(prefix, state, inspection.system),
         )

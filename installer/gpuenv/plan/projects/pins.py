@@ -51,7 +51,7 @@ def _of_pick(pick: Pick, plan: Plan) -> ProjectPin:
 
 def _libraries_of(pick: Pick) -> Iterator[ProjectPin]:
     if not pick.served:
-        yield from (ProjectPin(Requirement(text)) for text in (*pick.variant.requires, *pick.variant.headers))
+        yield from (ProjectPin(Requirement(text)) for text in (*pick.variant.requires, *pick.variant.build.headers))
 
 
 def _only_a_vendors(plan: Plan, situation: Situation, resolved: Mapping[str, Locked]) -> Iterator[ProjectPin]:

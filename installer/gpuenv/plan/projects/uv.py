@@ -137,7 +137,7 @@ def _build_against_the_framework(uv: Any, pick: Pick) -> None:
     """Against the locked one, for which uv needs the package's metadata without building it."""
     name, variant = pick.distribution, pick.variant
     needs = tomlkit.array()
-    needs.extend([inline(requirement=FRAMEWORK.name, **{"match-runtime": True}), *variant.build_requires])
+    needs.extend([inline(requirement=FRAMEWORK.name, **{"match-runtime": True}), *variant.build.requires])
     table_at(uv, "extra-build-dependencies")[name] = needs
     if all(entry.get("name") != name for entry in uv.get("dependency-metadata", ())):
         append_table(uv, "dependency-metadata", {"name": name, "requires-dist": [FRAMEWORK.name, *variant.requires]})
