@@ -11,7 +11,7 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.lock import Locked
 from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.model.wishes import DEFAULT_INDEX, Wish
-from gpuenv.plan.model import Plan, Workload
+from gpuenv.plan.model import NOTHING_NAMED, Plan, Workload
 from gpuenv.plan.options import is_vendors
 from gpuenv.privacy import revealed
 from gpuenv.resolve.compiling import Binding
@@ -23,10 +23,9 @@ class Bound:
     """Those that are asked for now, and those that are installed and could move with something else."""
 
     def __init__(self, situation: Situation, plan: Plan, target: WheelTarget, besides: Collection[str]) -> None:
-        assert plan.workload
-        self._situation, self._workload = situation, plan.workload
+        self._situation, self._workload = situation, plan.workload or NOTHING_NAMED
         self._installed = {n: d for n, d in situation.environment.visible.items() if n not in plan.packages.replace}
-        present = {*(wish.name for wish in plan.workload.roots), *self._installed} - {*FRAMEWORK.family, *besides}
+        present = {*(wish.name for wish in self._workload.roots), *self._installed} - {*FRAMEWORK.family, *besides}
         self.wishes = {
             wish.name: wish
             for wish in reversed(situation.intent.wanted.wishes)
