@@ -27,7 +27,7 @@ def load_recipes(own_folder: Path | None = None) -> "Recipes":
 
 
 def load_gpu_tables() -> GpuTables:
-    """For `detect`, which has no use for the types of the other sections."""
+    """The tables of GPUs alone, for `detect`, which has no use for the types of the other sections."""
     return load_recipes() if _own_files(None) else GpuTables(_shipped())
 
 

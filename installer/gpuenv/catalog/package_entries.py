@@ -80,7 +80,7 @@ class Variant:
 
     @property
     def versions(self) -> str:
-        """Its releases, as a specifier."""
+        """The variant's releases, as a specifier."""
         return ",".join(sign + bound for sign, bound in ((">=", self.first), ("<", self.below)) if bound)
 
     def distribution_of(self, name: str) -> str:

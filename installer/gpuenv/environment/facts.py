@@ -31,7 +31,7 @@ class Environment:
 
     @property
     def toolchain(self) -> Toolchain | None:
-        """The one that gpuenv recorded."""
+        """The toolchain that gpuenv recorded."""
         return self.state.toolchain if self.state else None
 
     def site_of(self, name: str) -> Path | None:
@@ -49,13 +49,13 @@ class Environment:
 
 
 def read_environment(path: Path, *, ignore_state: bool = False) -> Environment:
-    """From its files alone."""
+    """The environment, read from its files alone."""
     prefix = read_prefix(path)
     conda = read_conda_packages(path) if prefix.kind == "conda" else {}
     return Environment(prefix, read_distributions(prefix.site), conda, None if ignore_state else read_state(prefix))
 
 
 def with_import_path(environment: Environment, environ: Mapping[str, str]) -> Environment:
-    """The same, with what its Python finds elsewhere under these variables."""
+    """The environment, with what its Python finds elsewhere under these variables."""
     path = import_path(environment.prefix, environ)
     return replace(environment, import_path=path, outside=outside_distributions(environment.prefix, path))

@@ -21,7 +21,7 @@ def import_path(prefix: Prefix, environ: Mapping[str, str]) -> tuple[Path, ...]:
 
 
 def outside_distributions(prefix: Prefix, path: Iterable[Path]) -> dict[str, Distribution]:
-    """Those that pip sees beyond the environment's own folder: the system's, the user's and `setup.py develop`'s."""
+    """The distributions that pip sees elsewhere: the system's, the user's and `setup.py develop`'s."""
     found: dict[str, Distribution] = {}
     for folder in path:
         if not prefix.site or folder != prefix.site.resolve():

@@ -19,7 +19,7 @@ def config_folders() -> tuple[list[Path], Path]:
 
 
 def pip_files(prefix: Path, environ: Mapping[str, str]) -> list[Path]:
-    """Those that exist, the weakest first."""
+    """pip's settings files that exist, the weakest first."""
     chosen = environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return []

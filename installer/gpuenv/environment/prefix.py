@@ -26,7 +26,7 @@ def _projects_own() -> str:
 
 
 NAMED_PYTHONS: dict[Path, Prefix] = {}
-"""Those that --python has named in this run. Nothing on disk marks their folders as environments."""
+"""The Pythons that --python has named in this run. Nothing on disk marks their folders as environments."""
 
 
 def read_prefix(path: Path) -> Prefix:
@@ -72,24 +72,30 @@ def has_python_headers(prefix: Prefix) -> bool:
 
 def check_installable(prefix: Prefix) -> None:
     """Refuse a folder that is neither a working environment nor a free place for one."""
-    path, elsewhere = prefix.path, "Name a venv, a conda environment or a new folder with --env."
     if prefix.kind == "venv" or prefix.python:
-        # A moved venv's link may lead to where its private Python was, which `fix` mends.
-        works = os.access(prefix.interpreter, os.X_OK) or os.access(prefix.own / "conda-python/bin/python", os.X_OK)
-        if not prefix.python or not works:
-            raise Refusal(
-                f"{path} has no working Python: {prefix.interpreter} is missing or points to nothing",
-                "Restore the Python it was made from, or name a new folder with --env.",
-            )
+        _check_python(prefix)
     elif prefix.kind is None:
-        nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
-        if not nearest.is_dir():
-            raise Refusal(f"{nearest} is a file, not an environment", elsewhere)
-        # A scratch folder holds nothing yet while another gpuenv creates the environment.
-        if nearest == path and set(os.listdir(path)) - {"lost+found"} and not _only_own_folder(path):
-            raise Refusal(
-                f"{path} is not an environment (it has no pyvenv.cfg or conda-meta) and is not empty", elsewhere
-            )
+        _check_free(prefix.path)
+
+
+def _check_python(prefix: Prefix) -> None:
+    # A moved venv's link may lead to where its private Python was, which `fix` mends.
+    works = os.access(prefix.interpreter, os.X_OK) or os.access(prefix.own / "conda-python/bin/python", os.X_OK)
+    if not prefix.python or not works:
+        raise Refusal(
+            f"{prefix.path} has no working Python: {prefix.interpreter} is missing or points to nothing",
+            "Restore the Python it was made from, or name a new folder with --env.",
+        )
+
+
+def _check_free(path: Path) -> None:
+    elsewhere = "Name a venv, a conda environment or a new folder with --env."
+    nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+    if not nearest.is_dir():
+        raise Refusal(f"{nearest} is a file, not an environment", elsewhere)
+    # A scratch folder holds nothing yet while another gpuenv creates the environment.
+    if nearest == path and set(os.listdir(path)) - {"lost+found"} and not _only_own_folder(path):
+        raise Refusal(f"{path} is not an environment (it has no pyvenv.cfg or conda-meta) and is not empty", elsewhere)
 
 
 def _only_own_folder(path: Path) -> bool:

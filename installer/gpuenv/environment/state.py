@@ -19,7 +19,7 @@ def require_state(prefix: Prefix) -> State:
 
 
 def relocated(state: State, here: Path) -> State:
-    """As it would have been recorded here."""
+    """The state as it would have been recorded here."""
     old, new = (json.dumps(path)[1:-1] for path in (state.activation.prefix, str(here)))
     text = re.sub(rf"{re.escape(old)}(?![\w.-])", lambda _: new, json.dumps(as_data(state)))
     return decode(State, json.loads(text))

@@ -32,6 +32,11 @@ class Extension:
         return sorted({target for library in self.libraries for target in library.targets})
 
     @property
+    def has_gpu_code(self) -> bool:
+        """Whether it holds kernels or links a GPU runtime."""
+        return bool(self.runtimes or self.targets)
+
+    @property
     def file_names(self) -> set[str]:
         return {library.path.name for library in self.libraries}
 
@@ -42,7 +47,7 @@ class Extension:
 
 
 def libraries_of(dist: Distribution) -> list[Path]:
-    """Its shared libraries, those of an editable install included."""
+    """A distribution's shared libraries, those of an editable install included."""
     files = [file for file in dist.files(".so") if re.search(r"\.so(\.\d+)*$", file.name)]
     if (source := source_folder(dist)) and source[1]:
         files += [file for pattern in ("*.so", "[!.]*/*.so", "[!.]*/*/*.so") for file in source[0].glob(pattern)]
@@ -76,7 +81,7 @@ def wheel_library_folders(site: Path, recipes: Recipes) -> list[Path]:
 
 
 def loaded_at_import(extension: Extension) -> list[Library]:
-    """Its extension modules, and its own libraries that those link. The rest may never be loaded."""
+    """A package's extension modules, and its own libraries that those link. The rest may never be loaded."""
     by_name = {library.path.name: library for library in extension.libraries}
     pending = [name for name in by_name if not name.startswith("lib") or re.search(r"\.(cpython-|abi3)", name)]
     reached: dict[str, Library] = {}

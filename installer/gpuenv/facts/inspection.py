@@ -47,7 +47,7 @@ class Inspection:
         self.known_build = known_build
         """The recipes' entry for the installed framework."""
         self.variables: Mapping[str, str] = situation.environ
-        """As the environment's programs see them."""
+        """The variables as the environment's programs see them."""
         if self.state and self.prefix.site and (self.prefix.site / HOOK_FILE).exists():
             self.variables = self.state.activation.in_effect(situation.environ, self.host.node_order)
         self.backend = self._backend()
@@ -69,6 +69,12 @@ class Inspection:
         if self.state and self.state.backend == self.backend and not (self.state.detected and self.gpus):
             return self.state.archs
         return archs.oldest_first(gpu.arch for gpu in self.gpus if gpu.arch)
+
+    @property
+    def has_only_display_gpus(self) -> bool:
+        """Whether every target is a desktop processor's display GPU, beside which a CPU build is a choice."""
+        entries = map(self.recipes.arch, self.targets)
+        return all(entry and entry.display_only for entry in entries)
 
     @property
     def compile_targets(self) -> tuple[str, ...]:
@@ -100,7 +106,7 @@ class Inspection:
 
     @cached_property
     def gpu_packages(self) -> list[Present]:
-        """Those that the recipes know. Where its binaries contradict a package's version, the binaries count."""
+        """The GPU packages that the recipes know. Where a package's binaries contradict its version, they count."""
         found = gpu_packages(replace(self.environment, distributions=self.distributions), self.recipes, self.backend)
         return [replace(one, variant=None) if self._contradicts(one) else one for one in found]
 
@@ -147,7 +153,7 @@ class Inspection:
 
     @property
     def working_toolkit(self) -> Toolkit | None:
-        """The same, if it has a compiler that answers."""
+        """The toolkit that a build would take, if it has a compiler that answers."""
         return self.toolkit if self.toolkit and self.toolkit.compiler and self.toolkit.version else None
 
     def own_toolkits(self) -> list[Toolkit]:
@@ -168,7 +174,7 @@ class Inspection:
         return f"{name}={self.variables.get(name, '')}" + (f" (set in {origin})" if origin else "")
 
     def entries(self, name: str) -> list[str]:
-        """Those of a variable that holds a list."""
+        """The entries of a variable that holds a list."""
         return [entry for entry in dict.fromkeys(self.variables.get(name, "").split(":")) if entry]
 
     @cached_property

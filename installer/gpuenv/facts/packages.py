@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuenv.catalog.package_entries import Package, Variant
 from gpuenv.catalog.recipes import Recipes
@@ -18,11 +18,11 @@ from gpuenv.toolchain.elf import open_elf
 @dataclass(frozen=True)
 class Present:
     name: str
-    """Its plain name."""
+    """The package's plain name, such as cupy for cupy-cuda12x."""
     package: Package
     dist: Distribution
     variant: Variant | None
-    """None for a CPU build, and for a build that the recipes do not describe."""
+    """The installed variant. None for a CPU build, and for a build that the recipes do not describe."""
     signs: tuple[str, ...] = ()
     """The parts that are there, of whichever variant."""
 
@@ -51,23 +51,39 @@ class Present:
 
 
 def gpu_packages(environment: Environment, recipes: Recipes, backend: str | None = None) -> list[Present]:
-    """Where its files fit the variants of several backends, a package counts as this backend's."""
+    """The installed packages that the recipes know. One that fits several backends counts as this backend's."""
     found = []
     for dist in environment.distributions.values():
-        name, package = recipes.packages_by_name.get(dist.name, ("", None))
-        if not package:
+        if dist.name not in recipes.packages_by_name:
             continue
-        possible = dict.fromkeys((*(v.sign for v in package.variants if v.sign), *package.signs))
-        signs = tuple(sign for sign in possible if _has(sign, dist, environment))
-        # Old releases and conda's builds hold the GPU code in a part, and say so in its tag or build.
-        signs += tuple(part for part in (dist.name, *package.parts) if _is_gpu_build(part, environment))
-        fitting = [v for v in package.variants if _describes(v, name, dist) and v.sign in ("", *signs)]
-        fitting.sort(key=lambda v: _links_runtime_of(v, dist))
-        fitting.sort(key=lambda v: (v.backend == backend, not v.index and not v.on_cpu, not v.only_if_asked))
-        # conda's builds follow none of PyPI's ranges.
-        variant = fitting[-1] if fitting and not environment.conda_owns(dist.name) else None
-        found.append(Present(name, package, dist, variant, signs))
+        name, package = recipes.packages_by_name[dist.name]
+        present = Present(name, package, dist, None, _signs(package, dist, environment))
+        if not environment.conda_owns(dist.name):  # conda's builds follow none of PyPI's ranges.
+            present = replace(present, variant=_likeliest_variant(present, backend))
+        found.append(present)
     return found
+
+
+def _signs(package: Package, dist: Distribution, environment: Environment) -> tuple[str, ...]:
+    possible = dict.fromkeys((*(variant.sign for variant in package.variants), *package.signs))
+    there = [sign for sign in possible if sign and _has(sign, dist, environment)]
+    # Old releases and conda's builds hold the GPU code in a part, and say so in its tag or build.
+    return (*there, *(part for part in (dist.name, *package.parts) if _is_gpu_build(part, environment)))
+
+
+def _likeliest_variant(found: Present, backend: str | None) -> Variant | None:
+    """Among equally likely variants, the newest counts."""
+
+    def likelihood(variant: Variant) -> tuple[bool, ...]:
+        is_plain = not variant.index and not variant.on_cpu
+        return variant.backend == backend, is_plain, not variant.only_if_asked, _links_runtime_of(variant, found.dist)
+
+    fitting = [
+        variant
+        for variant in reversed(found.package.variants)
+        if _describes(variant, found.name, found.dist) and variant.sign in ("", *found.signs)
+    ]
+    return max(fitting, key=likelihood, default=None)
 
 
 def _describes(variant: Variant, name: str, dist: Distribution) -> bool:

@@ -18,7 +18,7 @@ PIN = Repair(pins=True)
 
 
 def versions_of(distributions: Iterable[Distribution]) -> tuple[str, ...]:
-    """As evidence."""
+    """A line of evidence for each distribution, with its version."""
     return tuple(f"{dist.name} {dist.version} is installed" for dist in distributions)
 
 
@@ -51,7 +51,7 @@ def compiler_problem(inspection: Inspection, name: str, summary: str, *evidence:
 
 
 def builds_take(toolkit: Toolkit) -> str:
-    """As evidence."""
+    """A line of evidence that names the compiler which builds take."""
     return f"builds take {toolkit.compiler}, version {toolkit.version}"
 
 
@@ -70,16 +70,14 @@ def driver_severity(inspection: Inspection, backend: BackendName) -> Severity:
 
 def no_access(inspection: Inspection, backend: BackendName, node: str) -> Problem:
     """A device node that this user may not open, and the way into its group."""
-    import grp  # Windows has neither, and must get as far as gpuenv's refusal.
-    import pwd
+    import grp  # Windows has none, and must get as far as gpuenv's refusal.
 
     status = os.stat(inspection.system.locate(node))
     group = next((entry for entry in grp.getgrall() if entry.gr_gid == status.st_gid), None)
-    user = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == os.getuid()), None)
     evidence = (f"{node} has mode {status.st_mode & 0o777:o} and group {group.gr_name if group else status.st_gid}",)
-    if group and user in group.gr_mem and status.st_gid not in os.getgroups():
+    if group and _has_just_joined(group.gr_gid, group.gr_mem):
         remedy = f"You are in the group {group.gr_name}, but this session began before you joined it. Log in again."
-    elif group and status.st_gid and status.st_mode & 0o060:
+    elif group and _is_open_to_its_group(status):
         remedy = f"Run `sudo usermod -aG {group.gr_name} $USER`, then log in again."
     else:
         remedy = (
@@ -90,3 +88,16 @@ def no_access(inspection: Inspection, backend: BackendName, node: str) -> Proble
         remedy += f" In a container, add `--group-add {status.st_gid}`."
     summary = f"this user may not open {node}"
     return Problem("device-no-access", driver_severity(inspection, backend), summary, evidence, remedy)
+
+
+def _has_just_joined(group_id: int, members: list[str]) -> bool:
+    """Whether this user is a member of the group, and this process is not yet."""
+    import pwd
+
+    user = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == os.getuid()), None)
+    return user in members and group_id not in os.getgroups()
+
+
+def _is_open_to_its_group(status: os.stat_result) -> bool:
+    """Root's group does not count, since nobody should join it."""
+    return bool(status.st_gid and status.st_mode & 0o060)

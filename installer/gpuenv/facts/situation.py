@@ -26,7 +26,7 @@ class Situation:
     demands: Mapping[str, str] = field(default_factory=dict)
     """The user's packages that limit the framework's version, each with its limit."""
     pip_constraints: tuple[str, ...] = ()
-    """Those in pip's own files, which a PIP_CONSTRAINT variable would otherwise hide."""
+    """The constraints in pip's own files, which a PIP_CONSTRAINT variable would otherwise hide."""
 
     pip_files: tuple[str, ...] = ()
     moved_from: str | None = None
@@ -42,5 +42,5 @@ class Situation:
         return self.intent.machines or (self.host,)
 
     def intending(self, **parts: Any) -> "Situation":
-        """The same, with these parts of the intent replaced."""
+        """This situation, with these parts of the intent replaced."""
         return replace(self, request=replace(self.request, intent=replace(self.intent, **parts)))

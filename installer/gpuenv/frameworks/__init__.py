@@ -6,7 +6,7 @@ from gpuenv.frameworks.torch import Torch
 from gpuenv.model.builds import Build, InstalledBuild
 
 FRAMEWORK: Framework = Torch()
-"""The one that comes when nothing else is named, and that the framework's flags and JSON keys refer to."""
+"""The framework that comes when nothing else is named, and that the flags and JSON keys refer to."""
 
 
 def known_as(installed: InstalledBuild | None, machine: str, recipes: Recipes) -> Build | None:

@@ -18,7 +18,7 @@ class Gaps(NamedTuple):
     """Why an installed build cannot run on some GPUs."""
 
     reasons: dict[str, str]
-    """By GPU."""
+    """Why each GPU is not served."""
     damaged: tuple[str, ...] = ()
     """The distributions that have lost that code, and must be installed again."""
 

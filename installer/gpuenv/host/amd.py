@@ -49,22 +49,12 @@ def _slot(node: Node) -> str:
 def _describe(system: System, card: PciGpu, node: Node, recipes: GpuTables) -> Gpu:
     folder = f"{DEVICES}/{card.address}"
     product = system.read(f"{folder}/product_name").strip()
-    version = node.get("gfx_target_version")
-    answers = {
-        "KFD topology": archs.gfx_name(version) if version else None,
-        "the PCI device id": arch_from_pci_id(recipes.amd_arch, card.device_id),
-        "the graphics block version": _arch_from_ip_discovery(system, folder, recipes),
-        "the name": arch_from_name(recipes.amd_arch, product),
-    }
-    valid = ((source, arch) for source, arch in answers.items() if arch and archs.CANONICAL.fullmatch(arch))
-    source, arch = next(valid, ("nothing: the device id is not in the recipes", None))
+    arch, source = _identify(system, card, node, product, recipes)
     entry = recipes.amd_arch.get(arch or "")
     return Gpu(
         vendor="amd",
         name=product or _name(entry, f"{card.device_id:04x}"),
-        memory_mb=int(memory) >> 20
-        if (memory := system.read(f"{folder}/mem_info_vram_total").strip()).isdecimal()
-        else None,
+        memory_mb=_memory_mb(system, folder),
         arch=arch,
         integrated=entry.integrated if entry else bool(node.get("cpu_cores_count")),
         usable=card.driver == "amdgpu",
@@ -78,6 +68,26 @@ def _describe(system: System, card: PciGpu, node: Node, recipes: GpuTables) -> G
             "usable": "PCI sysfs" if system.exists(folder) else "KFD topology",
         },
     )
+
+
+def _identify(system: System, card: PciGpu, node: Node, product: str, recipes: GpuTables) -> tuple[str | None, str]:
+    """A card's target, from the most trusted source that tells it, and that source."""
+    version = node.get("gfx_target_version")
+    answers = {
+        "KFD topology": archs.gfx_name(version) if version else None,
+        "the PCI device id": arch_from_pci_id(recipes.amd_arch, card.device_id),
+        "the graphics block version": _arch_from_ip_discovery(system, f"{DEVICES}/{card.address}", recipes),
+        "the name": arch_from_name(recipes.amd_arch, product),
+    }
+    for source, arch in answers.items():
+        if arch and archs.CANONICAL.fullmatch(arch):
+            return arch, source
+    return None, "nothing: the device id is not in the recipes"
+
+
+def _memory_mb(system: System, folder: str) -> int | None:
+    memory = system.read(f"{folder}/mem_info_vram_total").strip()
+    return int(memory) >> 20 if memory.isdecimal() else None
 
 
 def _name(entry: GpuArch | None, device_id: str) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpuenv.host.system import System
 from gpuenv.model.host import HostCompiler
@@ -44,20 +44,11 @@ def asking_compilers(system: System, prefix: str | None) -> Iterator[Callable[[]
 
 
 def _candidates(system: System, prefix: str | None) -> list[_Candidate]:
-    """Those that a build would run unasked come first, then every other g++ and clang++."""
-    # gpuenv's own wrappers would hide the very compiler that made them necessary.
-    folders = [folder for folder in system.search_path() if "/etc/gpuenv/" not in folder]
+    """The compilers that a build would run unasked come first, then every other g++ and clang++."""
+    folders = [folder for folder in system.search_path() if not _is_own_wrapper(folder)]
     if prefix and system.exists(f"{prefix}/conda-meta"):
         folders.insert(0, f"{prefix}/bin")  # As activation will.
-    defaults: dict[str, str] = {}
-    for source, name in _unasked(system):
-        paths = [name, f"{name}/g++"] if "/" in name else [f"{folder}/{name}" for folder in folders]
-        if (path := next(filter(system.is_program, paths), None)) and "/etc/gpuenv/" not in path:
-            defaults.setdefault(path, source)
-        elif not path and source != "PATH" and "/etc/gpuenv/" not in name:
-            defaults.setdefault(name, source)  # A variable that names a missing program breaks builds too.
-    if prefix and system.find(prefix, "etc/conda/activate.d/activate-gxx*"):
-        defaults |= dict.fromkeys(system.find(prefix, "bin/*-conda-linux-gnu-g++"), "conda's activation")
+    defaults = _defaults(system, folders, prefix)
     found: dict[str, _Candidate] = {}
     for path, source in itertools.chain(defaults.items(), _others(system, folders)):
         # A compiler cache is one program behind many names.
@@ -66,6 +57,31 @@ def _candidates(system: System, prefix: str | None) -> list[_Candidate]:
         if real not in found and twin not in found:  # A gcc beside a known g++ is the same compiler.
             found[real] = _Candidate(path, path in defaults, source, "-conda-" in os.path.basename(real))
     return list(found.values())
+
+
+def _is_own_wrapper(path: str) -> bool:
+    """gpuenv's own wrappers would hide the very compiler that made them necessary."""
+    return "/etc/gpuenv/" in path
+
+
+def _defaults(system: System, folders: list[str], prefix: str | None) -> dict[str, str]:
+    """The compilers that a build would run unasked, each with what names it."""
+    defaults: dict[str, str] = {}
+    for source, name in _unasked(system):
+        path = _program_named(name, folders, system)
+        if not path and source != "PATH":
+            path = name  # A variable that names a missing program breaks builds too.
+        if path and not _is_own_wrapper(path):
+            defaults.setdefault(path, source)
+    if prefix and system.find(prefix, "etc/conda/activate.d/activate-gxx*"):
+        defaults |= dict.fromkeys(system.find(prefix, "bin/*-conda-linux-gnu-g++"), "conda's activation")
+    return defaults
+
+
+def _program_named(name: str, folders: list[str], system: System) -> str | None:
+    """nvcc also accepts the folder that holds a g++."""
+    paths = [name, f"{name}/g++"] if "/" in name else [f"{folder}/{name}" for folder in folders]
+    return next(filter(system.is_program, paths), None)
 
 
 def _others(system: System, folders: list[str]) -> Iterator[tuple[str, str]]:
@@ -91,18 +107,27 @@ def _unasked(system: System) -> list[tuple[str, str]]:
 
 def _understand(system: System, candidate: _Candidate, outcome: Outcome, deadline: float) -> HostCompiler | None:
     path, default, source, _ = candidate
-    macros = dict(re.findall(r"(?m)^#define (__(?:GNUC|clang)\w+) (\d+)$", outcome.stdout))
-    if outcome.ok and "__clang_major__" in macros:
-        version = f"{macros['__clang_major__']}.{macros.get('__clang_minor__', 0)}"
-        return HostCompiler("clang", version, path, default, source=source)
-    if outcome.ok and "__GNUC__" in macros:
-        return HostCompiler(
-            "gcc", f"{macros['__GNUC__']}.{macros.get('__GNUC_MINOR__', 0)}", path, default, source=source
-        )
-    if outcome.timed_out:
-        return (
-            HostCompiler("gcc", "", path, default, source=f"{source}; it gave no answer in time") if default else None
-        )
+    if outcome.ok and (identity := _family_and_version(outcome.stdout)):
+        return HostCompiler(*identity, path, default, source=source)
+    if not outcome.timed_out:
+        return _incomplete(system, candidate, deadline)
+    if default:
+        return HostCompiler("gcc", "", path, default, source=f"{source}; it gave no answer in time")
+    return None
+
+
+def _family_and_version(defines: str) -> tuple[Literal["gcc", "clang"], str] | None:
+    macros = dict(re.findall(r"(?m)^#define (__(?:GNUC|clang)\w+) (\d+)$", defines))
+    if "__clang_major__" in macros:
+        return "clang", f"{macros['__clang_major__']}.{macros.get('__clang_minor__', 0)}"
+    if "__GNUC__" in macros:
+        return "gcc", f"{macros['__GNUC__']}.{macros.get('__GNUC_MINOR__', 0)}"
+    return None
+
+
+def _incomplete(system: System, candidate: _Candidate, deadline: float) -> HostCompiler | None:
+    """A compiler that cannot compile C++ may still state its version."""
+    path, default, source, _ = candidate
     banner = system.run(path, "--version", timeout=deadline - time.monotonic()).stdout.partition("\n")[0]
     stated = re.search(r"(?:version|\)) (\d+\.\d+)", banner)
     if not stated and not default:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.host.amd import detect_amd
@@ -10,13 +11,14 @@ from gpuenv.host.compilers import asking_compilers, libstdcxx_version
 from gpuenv.host.intel import detect_intel
 from gpuenv.host.nvidia import detect_nvidia, l4t_release, may_have_nvidia
 from gpuenv.host.nvidia_userland import ask_userland, started_probe
-from gpuenv.host.pci import pci_gpus
+from gpuenv.host.pci import PciGpu, pci_gpus
 from gpuenv.host.supported import refuse_other_systems
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
 from gpuenv.host.wsl import detect_wsl, windows_gpus
-from gpuenv.model.host import Host
+from gpuenv.model.host import Gpu, Host
 
+_Card = TypeVar("_Card", PciGpu, Gpu)
 SPOOFS: list[Host] = []
 """The GPUs and drivers that `gpuenv.testing` presents, innermost last."""
 
@@ -29,14 +31,7 @@ def detect_host(
     machine = system.platform()[1]
     inside = str(prefix) if prefix else None
     if SPOOFS:
-        with asking_compilers(system, inside) as wait_for_compilers:
-            return SPOOFS[-1]._replace(
-                toolkits=detect_toolkits(system, inside, known),
-                compilers=wait_for_compilers(),
-                glibc=system.glibc(),
-                libstdcxx=libstdcxx_version(system),
-                machine=machine,
-            )
+        return _spoofed(system, inside, known)
     wsl, cards = detect_wsl(system), pci_gpus(system)
     # The driver and the compilers answer in children, while the tables are loaded and everything else is found out.
     with (
@@ -44,18 +39,14 @@ def detect_host(
         asking_compilers(system, inside) as wait_for_compilers,
     ):
         recipes = tables()
-        amd, amd_driver = detect_amd(system, [card for card in cards if card.vendor == "amd"], recipes)
-        intel = detect_intel([card for card in cards if card.vendor == "intel"], recipes)
+        amd, amd_driver = detect_amd(system, _made_by("amd", cards), recipes)
+        intel = detect_intel(_made_by("intel", cards), recipes)
         adapters, wsl = windows_gpus(system, wsl, recipes) if wsl else ([], None)
         toolkits, libstdcxx = detect_toolkits(system, inside, known), libstdcxx_version(system)
         compilers = wait_for_compilers()
         answers = ask_userland(system, probe) if probe else []
     nvidia, nvidia_driver = detect_nvidia(
-        system,
-        [card for card in cards if card.vendor == "nvidia"],
-        answers,
-        [gpu for gpu in adapters if gpu.vendor == "nvidia"],
-        recipes,
+        system, _made_by("nvidia", cards), answers, _made_by("nvidia", adapters), recipes
     )
     container, container_source = _container(system)
     return Host(
@@ -80,6 +71,22 @@ def detect_host(
             "container": container_source,
         },
     )
+
+
+def _made_by(vendor: str, cards: list[_Card]) -> list[_Card]:
+    return [card for card in cards if card.vendor == vendor]
+
+
+def _spoofed(system: System, prefix: str | None, known: str | None) -> Host:
+    """The presented GPUs and drivers, on this machine with its real tools."""
+    with asking_compilers(system, prefix) as wait_for_compilers:
+        return SPOOFS[-1]._replace(
+            toolkits=detect_toolkits(system, prefix, known),
+            compilers=wait_for_compilers(),
+            glibc=system.glibc(),
+            libstdcxx=libstdcxx_version(system),
+            machine=system.platform()[1],
+        )
 
 
 def _container(system: System) -> tuple[str | None, str]:

@@ -1,6 +1,8 @@
 """NVIDIA GPUs and their driver: the kernel's view, joined with what the user-space driver says."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 
 from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.catalog.identify import arch_from_name, arch_from_pci_id
@@ -51,7 +53,7 @@ def may_have_nvidia(system: System, cards: list[PciGpu]) -> bool:
 
 
 def l4t_release(system: System) -> str | None:
-    """A Jetson's, such as 36.4.3."""
+    """The release of a Jetson's Linux, such as 36.4.3."""
     found = re.search(r"R(\d+)\b.*?REVISION: ?([\d.]+)", system.read("/etc/nv_tegra_release"))
     return f"{found[1]}.{found[2]}" if found else None
 
@@ -59,43 +61,47 @@ def l4t_release(system: System) -> str | None:
 def detect_nvidia(
     system: System, cards: list[PciGpu], answers: list[Answer], adapters: list[Gpu], recipes: GpuTables
 ) -> tuple[list[Gpu], NvidiaDriver | None]:
-    """`adapters` are the NVIDIA cards that Windows lists, under WSL."""
-    seen: dict[str, _Sighting] = {}
+    """The GPUs and their driver. `adapters` are the NVIDIA cards that Windows lists, under WSL."""
+    seen: defaultdict[str, _Sighting] = defaultdict(_Sighting)
     for answer in answers:
-        for index, gpu in enumerate(answer.gpus):
-            address = _address(gpu.get("address", ""))
-            device_id = gpu.get("pci_id", "").lower().removeprefix("0x")[:4]
-            seen.setdefault(address or str(index), _Sighting()).learn(
-                answer.source,
-                name=gpu.get("name"),
-                capability=gpu.get("capability"),
-                address=address,
-                memory_mb=gpu.get("memory_mb"),
-                pci_id=device_id if re.fullmatch("[0-9a-f]{4}", device_id) else None,
-                driver="nvidia",
-            )
+        _learn_from_userland(seen, answer)
     for card in cards:
-        seen.setdefault(card.address, _Sighting()).learn(
-            "PCI sysfs", address=card.address, pci_id=f"{card.device_id:04x}", driver=card.driver
-        )
-    for path in system.find(f"{_PROC}/gpus", "*/information"):
-        address, model = _address(path.split("/")[-2]), re.search(r"(?m)^Model:[ \t]*(.+)", system.read(path))
-        name = model[1].strip() if model and model[1].strip() != "Unknown" else None
-        seen.setdefault(address or path, _Sighting()).learn(_PROC, name=name, address=address, driver="nvidia")
+        seen[card.address].learn("PCI sysfs", address=card.address, pci_id=f"{card.device_id:04x}", driver=card.driver)
+    _learn_from_procfs(seen, system)
     if not seen and system.exists("/etc/nv_tegra_release"):
-        model_name = system.read("/proc/device-tree/model").strip("\0\n ") or "NVIDIA Jetson"
-        seen.setdefault("tegra", _Sighting()).learn("the device tree", name=model_name, driver="nvidia")
+        model = system.read("/proc/device-tree/model").strip("\0\n ") or "NVIDIA Jetson"
+        seen["tegra"].learn("the device tree", name=model, driver="nvidia")
     gpus = _granted([_describe(seen[key], recipes) for key in sorted(seen)], answers) or adapters
     return gpus, _driver(system, gpus, answers, adapters)
 
 
+def _learn_from_userland(seen: defaultdict[str, _Sighting], answer: Answer) -> None:
+    for index, gpu in enumerate(answer.gpus):
+        address = _address(gpu.get("address", ""))
+        device_id = gpu.get("pci_id", "").lower().removeprefix("0x")[:4]
+        seen[address or str(index)].learn(
+            answer.source,
+            name=gpu.get("name"),
+            capability=gpu.get("capability"),
+            address=address,
+            memory_mb=gpu.get("memory_mb"),
+            pci_id=device_id if re.fullmatch("[0-9a-f]{4}", device_id) else None,
+            driver="nvidia",
+        )
+
+
+def _learn_from_procfs(seen: defaultdict[str, _Sighting], system: System) -> None:
+    for path in system.find(f"{_PROC}/gpus", "*/information"):
+        address, model = _address(path.split("/")[-2]), re.search(r"(?m)^Model:[ \t]*(.+)", system.read(path))
+        name = model[1].strip() if model and model[1].strip() != "Unknown" else None
+        seen[address or path].learn(_PROC, name=name, address=address, driver="nvidia")
+
+
 def _granted(gpus: list[Gpu], answers: list[Answer]) -> list[Gpu]:
     """Where the driver works, the cards that it omits belong to another job or container."""
-    listed = (
-        {_address(gpu.get("address", "")) for gpu in answers[0].gpus}
-        if answers and answers[0].state == "fine"
-        else set()
-    )
+    if not answers or answers[0].state != "fine":
+        return gpus
+    listed = {_address(gpu.get("address", "")) for gpu in answers[0].gpus}
     if not listed or None in listed:
         return gpus
     return [gpu for gpu in gpus if not gpu.usable or gpu.address in listed]
@@ -154,24 +160,41 @@ def _version(system: System, answers: list[Answer], adapters: list[Gpu]) -> tupl
 
 def _driver(system: System, gpus: list[Gpu], answers: list[Answer], adapters: list[Gpu]) -> NvidiaDriver | None:
     version, source = _version(system, answers, adapters)
-    verdict = min(answers, key=lambda answer: _WORST_FIRST.index(answer.state), default=None)
-    if verdict and verdict.state == "fine" and answers[0].gpus and answers[0].state == "broken":
-        verdict = answers[0]  # The others list only the GPUs that are left.
-    if not gpus and not version and (not verdict or verdict.state not in ("hanging", "mismatched")):
+    verdict = _verdict(answers)
+    if not gpus and not version and verdict.state not in ("hanging", "mismatched"):
         return None
     driver = NvidiaDriver(
-        state=verdict.state if verdict else "broken",
+        state=verdict.state,
         version=version,
-        library_version=next((a.library_version for a in answers if a.library_version), None),
-        cuda=next((a.cuda for a in answers if a.cuda), None),
-        detail=verdict.detail if verdict else "libcuda.so.1 and libnvidia-ml.so.1 are missing",
-        source=", ".join(dict.fromkeys(filter(None, [source, verdict.source if verdict else None]))) or "PCI sysfs",
-        status=verdict.status if verdict else None,
-        has_device=system.exists("/dev/nvidiactl") or system.exists("/etc/nv_tegra_release"),
-        mounted_at=next((folder for folder in _DRIVER_FOLDERS if system.exists(f"{folder}/libcuda.so.1")), None),
+        library_version=_first(answer.library_version for answer in answers),
+        cuda=_first(answer.cuda for answer in answers),
+        detail=verdict.detail,
+        source=", ".join(dict.fromkeys(filter(None, [source, verdict.source]))) or "PCI sysfs",
+        status=verdict.status,
+        has_device=any(map(system.exists, ("/dev/nvidiactl", "/etc/nv_tegra_release"))),
+        mounted_at=_first(folder for folder in _DRIVER_FOLDERS if system.exists(f"{folder}/libcuda.so.1")),
     )
-    if gpus and not version and not any(gpu.usable for gpu in gpus):
+    return _as_the_kernel_sees_it(driver, gpus)
+
+
+def _verdict(answers: list[Answer]) -> Answer:
+    """The answer that tells the driver's state."""
+    if not answers:
+        return Answer("", "broken", "libcuda.so.1 and libnvidia-ml.so.1 are missing")
+    worst = min(answers, key=lambda answer: _WORST_FIRST.index(answer.state))
+    if worst.state == "fine" and answers[0].gpus and answers[0].state == "broken":
+        return answers[0]  # The others list only the GPUs that are left.
+    return worst
+
+
+def _as_the_kernel_sees_it(driver: NvidiaDriver, gpus: list[Gpu]) -> NvidiaDriver:
+    """A driver is absent only if its kernel module is. Libraries that say so beside a loaded module are broken."""
+    if gpus and not driver.version and not any(gpu.usable for gpu in gpus):
         return driver._replace(state="absent", detail="NVIDIA's kernel module is not loaded")
     if driver.state == "absent":
         return driver._replace(state="broken")
     return driver
+
+
+def _first(values: Iterable[str | None]) -> str | None:
+    return next(filter(None, values), None)

@@ -54,20 +54,26 @@ def started_probe(system: System, wanted: bool) -> AbstractContextManager[proces
 
 
 def ask_userland(system: System, child: processes.Child) -> list[Answer]:
-    """Answers in order of trust. Asking stops at the first complete answer, and at the first hang."""
+    """The driver's answers, in order of trust. Asking stops at the first complete answer, and at the first hang."""
+    probe = child.wait()
+    answers = _from_probe(probe)
+    if probe.timed_out or any(answer.complete for answer in answers):
+        return answers
+    if smi := system.which("nvidia-smi", also=[WSL_LIBRARIES]):
+        answers.append(_ask_smi(system, smi, time.monotonic() + DEADLINE_S))
+    return answers
+
+
+def _from_probe(probe: processes.Outcome) -> list[Answer]:
     import ast  # Machines with no NVIDIA driver never need it.
 
-    probe = child.wait()
     reports = [ast.literal_eval(line) for line in probe.stdout.splitlines() if line.startswith("{'library'")]
     answers = [_from_library(report) for report in reports if "status" in report]
     busy = "libcuda" if reports else "NVML"
     if probe.timed_out:
-        return [*answers, _hang(busy)]
-    if probe.status and probe.status < 0:
+        answers.append(_hang(busy))
+    elif probe.status and probe.status < 0:
         answers.append(Answer(busy, "broken", f"{busy} was called and {probe.complaint()}"))
-    smi = system.which("nvidia-smi", also=[WSL_LIBRARIES])
-    if smi and not any(answer.complete for answer in answers):
-        answers.append(_ask_smi(system, smi, time.monotonic() + DEADLINE_S))
     return answers
 
 
@@ -101,13 +107,22 @@ def _ask_smi(system: System, smi: str, deadline: float) -> Answer:
             break
     if outcome.timed_out:
         return _hang("nvidia-smi")
-    rows = [[cell.strip() for cell in line.rsplit(",", len(asked) - 1)] for line in outcome.stdout.splitlines()]
-    rows = [row for row in rows if len(row) == len(asked)]
-    if outcome.ok and rows:
-        keys = ("name", "address", "pci_id", "driver", "capability")
-        gpus = tuple({k: v for k, v in zip(keys, row, strict=False) if v and v[0] != "["} for row in rows)
+    if outcome.ok and (gpus := _smi_gpus(outcome.stdout, len(asked))):
         return Answer("nvidia-smi", "fine", driver=first_dotted(gpus[0].get("driver", "")), gpus=gpus)
-    said = outcome.complaint()
+    return _smi_failure(outcome.complaint())
+
+
+def _smi_gpus(table: str, columns: int) -> tuple[dict[str, str], ...]:
+    """A name may hold commas, and a value that is unknown stands in brackets."""
+    keys, gpus = ("name", "address", "pci_id", "driver", "capability"), []
+    for line in table.splitlines():
+        cells = [cell.strip() for cell in line.rsplit(",", columns - 1)]
+        if len(cells) == columns:
+            gpus.append({key: cell for key, cell in zip(keys, cells, strict=False) if cell and cell[0] != "["})
+    return tuple(gpus)
+
+
+def _smi_failure(said: str) -> Answer:
     if "version mismatch" in said:
         return Answer("nvidia-smi", "mismatched", _MISMATCH, library_version=first_dotted(said))
     no_gpu = "couldn't communicate" in said or "No devices" in said

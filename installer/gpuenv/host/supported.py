@@ -13,7 +13,7 @@ def this_platform() -> tuple[str, str]:
 
 
 def refuse_other_systems(name: str, machine: str) -> None:
-    """Before anything that only Linux has is touched."""
+    """Refuse an unsupported system, before anything that only Linux has is touched."""
     if name != "Linux" or machine not in ("x86_64", "aarch64"):
         raise Refusal(
             f"gpuenv runs on Linux and WSL2, on x86-64 or aarch64; this is {name} on {machine}",

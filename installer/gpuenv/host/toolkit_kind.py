@@ -15,7 +15,7 @@ class ToolkitKind(NamedTuple):
     backend: BackendName
     compiler: str
     home_variables: tuple[str, ...]
-    """Those by which builds find the toolkit."""
+    """The variables by which builds find the toolkit."""
     other_variables: Mapping[str, str]
     """Further ones that point into it, each with the pattern of what follows the toolkit's own path."""
     usual_places: tuple[str, ...]

@@ -3,8 +3,9 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 
-from gpuenv.catalog.gpu_entries import GpuTables
+from gpuenv.catalog.gpu_entries import GpuArch, GpuTables
 from gpuenv.catalog.identify import arch_from_name, arch_from_pci_id
 from gpuenv.host.system import System
 from gpuenv.model.host import Gpu, Wsl
@@ -14,6 +15,7 @@ WSL_LIBRARIES = "/usr/lib/wsl/lib"
 _POWERSHELL_FOLDER = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0"
 _QUERY = "Get-CimInstance Win32_VideoController | Select-Object Name,PNPDeviceID,DriverVersion | ConvertTo-Json"
 _SOURCE = "the Windows adapter query"
+_BY_ID = "the PCI device id"
 _DEADLINE_S = 8.0
 
 
@@ -58,34 +60,41 @@ def windows_gpus(system: System, wsl: Wsl, recipes: GpuTables) -> tuple[list[Gpu
 
 def _describe(adapter: dict[str, object], wsl: Wsl, recipes: GpuTables) -> Gpu | None:
     ids = re.search(r"VEN_([0-9A-F]{4})&DEV_([0-9A-F]{4})", str(adapter.get("PNPDeviceID")).upper())
-    vendor = VENDOR_BY_PCI_ID.get(int(ids[1], 16)) if ids else None
-    if not ids or not vendor:
+    if not ids or not (vendor := VENDOR_BY_PCI_ID.get(int(ids[1], 16))):
         return None
     name = str(adapter.get("Name") or f"GPU {ids[2]}").strip()
     table = recipes.archs_of(vendor)
-    by_id = arch_from_pci_id(table, int(ids[2], 16))
-    if vendor == "intel" and not by_id:
+    arch, source = _identify(table, int(ids[2], 16), name)
+    if vendor == "intel" and source != _BY_ID:
         return None
-    arch = by_id or arch_from_name(table, name)
-    source = "the name" if arch else "nothing"
     driverless = name.startswith("Microsoft")
     return Gpu(
         vendor=vendor,
         name=name,
         arch=arch,
-        # AMD's integrated GPUs that have no model number all carry this name.
-        integrated=table[arch].integrated if arch else bool(re.search(r"Radeon(\(TM\))? Graphics$", name)),
+        integrated=_is_integrated(table, arch, name),
         usable=wsl.version == 2 and not driverless,
         kernel_driver=None if driverless else "Windows",
         pci_id=ids[2].lower(),
         windows_driver=str(adapter.get("DriverVersion") or "") or None,
-        sources={
-            "arch": "the PCI device id" if by_id else source,
-            "name": _SOURCE,
-            "integrated": "recipes",
-            "usable": _SOURCE,
-        },
+        sources={"arch": source, "name": _SOURCE, "integrated": "recipes", "usable": _SOURCE},
     )
+
+
+def _identify(table: Mapping[str, GpuArch], device_id: int, name: str) -> tuple[str | None, str]:
+    """An adapter's target, and what told it."""
+    if arch := arch_from_pci_id(table, device_id):
+        return arch, _BY_ID
+    if arch := arch_from_name(table, name):
+        return arch, "the name"
+    return None, "nothing"
+
+
+def _is_integrated(table: Mapping[str, GpuArch], arch: str | None, name: str) -> bool:
+    if arch:
+        return table[arch].integrated
+    # AMD's integrated GPUs that have no model number all carry this name.
+    return bool(re.search(r"Radeon(\(TM\))? Graphics$", name))
 
 
 def _apu(system: System, wsl: Wsl, recipes: GpuTables) -> list[Gpu]:

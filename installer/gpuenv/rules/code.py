@@ -18,7 +18,7 @@ def runs_on(code: str, gpu: str) -> bool:
 
 
 def as_ptx(arch: str) -> str:
-    """`sm_86` gives `compute_86`."""
+    """The name of a target's PTX: `sm_86` gives `compute_86`."""
     return arch.replace("sm_", PTX)
 
 
@@ -31,7 +31,7 @@ def ptx_runs_on(code: str, gpu: str) -> bool:
 
 
 def gpus_without_code(codes: Collection[str], gpus: Iterable[str]) -> list[str]:
-    """Those on which neither the native code nor the PTX among `codes` runs."""
+    """The GPUs on which neither the native code nor the PTX among `codes` runs."""
     return [gpu for gpu in gpus if not any(runs_on(code, gpu) or ptx_runs_on(code, gpu) for code in codes)]
 
 

@@ -9,7 +9,7 @@ from gpuenv.model.host import Layout, Toolkit
 
 class Part(NamedTuple):
     key: str
-    """In `Toolkit.parts`."""
+    """The part's key in `Toolkit.parts`."""
     title: str
     essential: bool = True
     """False where a root that gpuenv builds over the toolkit supplies it."""

@@ -16,7 +16,7 @@ class WheelFacts:
     sources: tuple[Source, ...]
 
     backends: tuple[str, ...] = ()
-    """It has code for these, and one is enough."""
+    """The backends that it has code for, of which one is enough."""
     libraries: tuple[str, ...] = ()
     """The GPU runtime libraries that it links, such as libcudart.so.12."""
     lines: tuple[Line, ...] = ()

@@ -23,11 +23,21 @@ def device_code_target(code: bytes, recipes: Recipes) -> str | None:
         return None
     machine, flags = struct.unpack_from("<H", code, 18)[0], struct.unpack_from("<I", code, 48)[0]
     if machine == _EM_AMDGPU:
-        known = next((name for name, entry in recipes.amd_arch.items() if entry.elf_machine == flags & 0xFF), None)
-        noted = re.search(rb"amdhsa-\w*-(gfx[0-9a-f]{3,4})", code)
-        return known or (noted[1].decode() if noted else None)
-    if machine != _EM_CUDA:
-        return None
+        return _code_object_target(code, flags, recipes)
+    if machine == _EM_CUDA:
+        return _cubin_target(code, flags)
+    return None
+
+
+def _code_object_target(code: bytes, flags: int, recipes: Recipes) -> str | None:
+    for name, entry in recipes.amd_arch.items():
+        if entry.elf_machine == flags & 0xFF:
+            return name
+    noted = re.search(rb"amdhsa-\w*-(gfx[0-9a-f]{3,4})", code)
+    return noted[1].decode() if noted else None
+
+
+def _cubin_target(code: bytes, flags: int) -> str:
     if code[8] < 8:  # The ABI version decides the layout; one toolkit can emit both.
         return f"sm_{flags & 0xFF}{'a' if flags & 0x800 else ''}"
     number = flags >> 8 & 0xFF
@@ -42,7 +52,7 @@ def library_targets(path: Path) -> tuple[str, ...]:
 
 
 def embedded_targets(elf: Elf) -> tuple[str, ...]:
-    """As `library_targets`, followed by `compute_NN` for PTX."""
+    """The targets that this file holds native code for, followed by `compute_NN` for its PTX."""
     found = {*fatbin_targets(elf.data, *elf.span(".nv_fatbin")), *bundle_targets(elf.data, *elf.span(".hip_fatbin"))}
     native = archs.oldest_first(filter(archs.CANONICAL.fullmatch, found))
     return (*native, *sorted(target for target in found if target.startswith("compute_")))

@@ -18,14 +18,14 @@ DEADLINE_S = 300
 class Compiler(ABC):
     toolchain: Toolchain
     environ: Mapping[str, str]
-    """Those of the activation."""
+    """The variables as activation sets them."""
     folder: Path
     """Sources are read from here and results written here, under plain names that no shell misreads."""
 
     @property
     @abstractmethod
     def name(self) -> str:
-        """With its version."""
+        """The compiler's name, with its version."""
 
     @abstractmethod
     def _one_target(self, source: str, arch: str, output: str) -> list[str]:
@@ -52,7 +52,7 @@ class Compiler(ABC):
         return self.folder / "all.bin"
 
     def shared_library(self, source: str, targets: Sequence[str]) -> Path:
-        """As extension builders do it: the vendor's compiler, then the host's linker with no run path given."""
+        """Build as extension builders do: the vendor's compiler, then the host's linker with no run path given."""
         command, runtime = self._host_object(source, targets, "library.o")
         self._run(command, f"{self.name} cannot compile host and device code")
         linker = shlex.split(self.environ.get("CXX") or "c++")
@@ -69,7 +69,7 @@ class Compiler(ABC):
 
 
 class CompilerAtHand(NamedTuple):
-    """One that lies on the machine or in an environment, set up by gpuenv or not."""
+    """A compiler that lies on the machine or in an environment, set up by gpuenv or not."""
 
     toolchain: Toolchain
     targets: tuple[str, ...]

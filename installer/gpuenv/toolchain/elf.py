@@ -58,7 +58,7 @@ class Elf:
         return any(tag == _DT_RUNPATH for tag, _ in self._rows(".dynamic", "<qQ"))
 
     def wants_executable_stack(self) -> bool:
-        """From its PT_GNU_STACK header."""
+        """Whether its PT_GNU_STACK header asks for an executable stack."""
         (table,), (size, count) = struct.unpack_from("<Q", self.data, 0x20), struct.unpack_from("<HH", self.data, 0x36)
         headers = (struct.unpack_from("<II", self.data, table + index * size) for index in range(count))
         return any(kind == _PT_GNU_STACK and flags & 1 for kind, flags in headers)
@@ -71,7 +71,7 @@ class Elf:
 
 @contextlib.contextmanager
 def open_elf(path: Path) -> Iterator[Elf | None]:
-    """None for a file that is missing, damaged or of another kind."""
+    """Open an ELF file. Gives None for one that is missing, damaged or of another kind."""
     with contextlib.ExitStack() as stack:
         try:
             stream = stack.enter_context(path.open("rb"))

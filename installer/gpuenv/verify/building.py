@@ -21,7 +21,7 @@ def _no_compiler(trial: Trial) -> str:
 
 
 def compile_stage(trial: Trial) -> tuple[StageResult, dict[str, Path]]:
-    """Also returns the code that was built, by target."""
+    """The compile stage's result, and the code that was built for each target."""
     toolchain, targets = trial.state.toolchain, trial.state.compile_archs
     if not toolchain:
         source = trial.backend.kernel_source

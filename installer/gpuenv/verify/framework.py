@@ -15,25 +15,37 @@ _AGAIN = "Run `gpuenv install` again"
 
 
 def framework_stage(trial: Trial, gpus: Sequence[str]) -> StageResult:
-    """`gpus` are the archs to compute on."""
+    """Import the framework in the environment, and compute on the GPUs of these archs."""
     name, state, installed = FRAMEWORK.name, trial.state, trial.inspection.installed
-    planned = state.build or (installed.version if installed and installed.backend == state.backend else None)
-    if not planned:
+    if not (planned := _planned_build(trial)):
         has = f"; the installed {installed.version} is not a {state.backend} build" if installed else ""
         return StageResult(name, "skipped", f"this environment was set up without {name}{has}")
     companions = [other for other in FRAMEWORK.family[1:] if other in trial.inspection.distributions]
     report = trial.ask(FRAMEWORK.verify_child, {"gpus": gpus, "companions": companions}, _DEADLINE_S)
     if problem := _wrong_build(trial, report, planned):
         return StageResult(name, "failed", f"{problem}. {_AGAIN}")
-    build = f"{name} {report['version']}"
     if "error" in report:
-        return StageResult(name, "failed", f"{build}: {report['error']}")
-    detail = f"{build} imports" + (f", in place of the planned {planned}" if report["version"] != planned else "")
-    if gpus:
+        return StageResult(name, "failed", f"{name} {report['version']}: {report['error']}")
+    return StageResult(name, "passed", _what_passed(report, planned, state.backend, bool(gpus)))
+
+
+def _planned_build(trial: Trial) -> str | None:
+    """Where gpuenv installed none, the user's own build for this backend is tried."""
+    state, installed = trial.state, trial.inspection.installed
+    if not state.build and installed and installed.backend == state.backend:
+        return installed.version
+    return state.build
+
+
+def _what_passed(report: Mapping[str, Any], planned: str, backend: str, on_gpu: bool) -> str:
+    detail = f"{FRAMEWORK.name} {report['version']} imports"
+    if report["version"] != planned:
+        detail += f", in place of the planned {planned}"
+    if on_gpu:
         detail += f"; a matmul, a convolution and a backward pass match the CPU's on {', '.join(report['checked'])}"
-    elif state.backend != CPU:
-        detail += f" and is built for {state.backend}; computing on a GPU was skipped"
-    return StageResult(name, "passed", detail)
+    elif backend != CPU:
+        detail += f" and is built for {backend}; computing on a GPU was skipped"
+    return detail
 
 
 def compile_ahead(trial: Trial) -> None:

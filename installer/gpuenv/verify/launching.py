@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from gpuenv.backends.kernels import LAUNCH_ADVICE, NO_DEVICE
 from gpuenv.errors import GpuenvError
 from gpuenv.host.system import driver_patience
 from gpuenv.model import archs
 from gpuenv.model.activation import MASK, OWN_MASK
+from gpuenv.model.host import Gpu
 from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.rules.code import runs_on
 from gpuenv.verify.model import LaunchMode, StageResult, Trial
@@ -74,29 +75,43 @@ def _served(trial: Trial) -> dict[str, str]:
 
 
 def _require_gpu(trial: Trial, served: Collection[str]) -> None:
-    state, host = trial.state, trial.inspection.host
+    state = trial.state
     if state.backend == CPU:
         raise _NoGpu("this is a CPU environment")
-    if trial.backend.was_given_no_gpu(host):
+    if trial.backend.was_given_no_gpu(trial.inspection.host):
         raise _NoGpu("this container was given no GPU")
-    present = [gpu for gpu in host.gpus if gpu.usable and gpu.backend == state.backend]
-    # Under WSL the GPU may be there although Windows could not be asked about it.
-    unseen = host.wsl and host.wsl.adapter_problem and host.wsl.dxg
-    if not present and not unseen and not trial.backend.driver_fault(host):
+    present = [gpu for gpu in trial.inspection.host.gpus if gpu.usable and gpu.backend == state.backend]
+    if not present and not _may_have_unseen_gpu(trial):
         vendor = next(vendor for vendor in VENDORS if vendor.backend == state.backend)
         raise _NoGpu(f"this machine has no usable {vendor.title} GPU")
-    strangers = [gpu for gpu in host.gpus_for(state.backend) if gpu.arch and gpu.arch not in served]
-    if not strangers:
+    _require_a_target(trial, present, served)
+
+
+def _may_have_unseen_gpu(trial: Trial) -> bool:
+    """A GPU may hide behind a faulty driver, or behind a Windows that could not be asked about it."""
+    host = trial.inspection.host
+    return bool((host.wsl and host.wsl.adapter_problem and host.wsl.dxg) or trial.backend.driver_fault(host))
+
+
+def _require_a_target(trial: Trial, present: list[Gpu], served: Collection[str]) -> None:
+    """A GPU that is no target is a fault where the targets were detected, and a choice where they were named."""
+
+    def is_stranger(gpu: Gpu) -> bool:
+        return bool(gpu.arch) and gpu.arch not in served
+
+    state = trial.state
+    stranger = next(filter(is_stranger, trial.inspection.host.gpus_for(state.backend)), None)
+    if not stranger:
         return
-    mismatch = f"{strangers[0]} is not among the targets ({', '.join(state.archs)})"
+    mismatch = f"{stranger} is not among the targets ({', '.join(state.archs)})"
     if state.detected:
         raise GpuenvError(f"{mismatch}. Run `gpuenv install` again")
-    if all(gpu.arch and gpu.arch not in served for gpu in present):
+    if all(map(is_stranger, present)):
         raise _NoGpu(mismatch)
 
 
 def _driver_fault(trial: Trial) -> str | None:
-    """It only explains a launch that has failed: a driver that seems slow or too old may work all the same."""
+    """A driver's fault only explains a launch that has failed: one that seems slow or too old may work anyway."""
     host, toolchain = trial.inspection.host, trial.state.toolchain
     driver = trial.backend.drivers.of(host)
     if (
@@ -120,30 +135,50 @@ def _launch(trial: Trial, code: Mapping[str, Path]) -> str:
     }
     report = trial.ask(launcher.child, job, driver_patience(trial.environ))
     tried = [gpu for gpu in report.get("gpus", ()) if gpu["result"] != "no-code"]
-    shows_none = not tried and ("gpus" in report or report.get("status") == NO_DEVICE)
-    if shows_none and not fault and (masks := _users_masks(trial.environ, launcher.masks)):
-        raise _NoGpu(f"{masks} leaves no GPU that this environment is for")
+    if not tried:
+        _explain_no_launch(report, fault, _users_masks(trial.environ, launcher.masks))
     if "error" in report:
         raise _failure(report["error"], report.get("status"), fault)
-    if not tried:
-        seen = ", ".join(gpu["arch"] for gpu in report["gpus"]) or "no GPU"
-        raise _failure(f"the driver shows {seen}, and no target", None, fault)
     return _verdict(tried, fault)
 
 
+def _explain_no_launch(report: Mapping[str, Any], fault: str | None, masks: str) -> NoReturn:
+    shows_no_target = "gpus" in report or report.get("status") == NO_DEVICE
+    if shows_no_target and masks and not fault:
+        raise _NoGpu(f"{masks} leaves no GPU that this environment is for")
+    if "error" in report:
+        raise _failure(report["error"], report.get("status"), fault)
+    seen = ", ".join(gpu["arch"] for gpu in report["gpus"]) or "no GPU"
+    raise _failure(f"the driver shows {seen}, and no target", None, fault)
+
+
 def _verdict(tried: list[dict[str, Any]], fault: str | None) -> str:
-    proven = {gpu["arch"] for gpu in tried if gpu["result"] == "passed"}
-    taken = [gpu for gpu in tried if gpu.get("status") in _NOT_OURS_NOW and gpu["arch"] in proven]
-    tried = [gpu for gpu in tried if gpu not in taken]
-    if failed := [gpu for gpu in tried if gpu["result"] != "passed"]:
-        first, *others = [gpu for gpu in failed if gpu.get("status") not in _NOT_OURS_NOW] or failed
-        place = f"on GPU {first['index']} ({first['name']})" + (f" and on {len(others)} more" if others else "")
-        # A driver that refused no call is neither too old nor hanging.
-        raise _failure(f"{place}, {first['result']}", first.get("status"), fault if first.get("status") else None)
-    names = ", ".join(f"GPU {gpu['index']} ({gpu['name']}, {gpu['arch']})" for gpu in tried)
-    return f"the kernel's results equal the CPU's on {names}" + "".join(
-        f"; GPU {gpu['index']} is full or busy" for gpu in taken
-    )
+    """A card that is full or busy is excused where another of its kind has passed."""
+    passed = [gpu for gpu in tried if gpu["result"] == "passed"]
+    proven = {gpu["arch"] for gpu in passed}
+    notes, failed = "", []
+    for gpu in tried:
+        if _is_taken(gpu) and gpu["arch"] in proven:
+            notes += f"; GPU {gpu['index']} is full or busy"
+        elif gpu not in passed:
+            failed.append(gpu)
+    if failed:
+        raise _failure_on(failed, fault)
+    names = ", ".join(f"GPU {gpu['index']} ({gpu['name']}, {gpu['arch']})" for gpu in passed)
+    return f"the kernel's results equal the CPU's on {names}{notes}"
+
+
+def _is_taken(gpu: Mapping[str, Any]) -> bool:
+    return gpu.get("status") in _NOT_OURS_NOW
+
+
+def _failure_on(failed: list[dict[str, Any]], fault: str | None) -> GpuenvError:
+    first, *others = [gpu for gpu in failed if not _is_taken(gpu)] or failed
+    place = f"on GPU {first['index']} ({first['name']})"
+    if others:
+        place += f" and on {len(others)} more"
+    # A driver that refused no call is neither too old nor hanging.
+    return _failure(f"{place}, {first['result']}", first.get("status"), fault if first.get("status") else None)
 
 
 def _users_masks(environ: Mapping[str, str], names: Iterable[str]) -> str:

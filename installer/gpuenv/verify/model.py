@@ -25,7 +25,7 @@ class StageResult:
 
 
 def timed(started: float, stage: StageResult) -> StageResult:
-    """With the time since `started`, a reading of the monotonic clock."""
+    """The stage with the time since `started`, a reading of the monotonic clock."""
     return replace(stage, seconds=round(time.monotonic() - started, 2))
 
 
@@ -44,7 +44,7 @@ class Trial:
     """The activation's variables, with empty caches."""
     folder: Path
     keeps_bytecode: bool = False
-    """After a change, so that the user's first import need not compile it all again. A reader never writes."""
+    """Children write bytecode only after a change, so that the user's first import need not compile it again."""
 
     @property
     def backend(self) -> Backend:

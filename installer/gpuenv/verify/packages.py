@@ -12,7 +12,7 @@ _CHILD = Path(__file__).with_name("package_child.py")
 
 
 def package_stages(trial: Trial, on_gpu: bool) -> list[StageResult]:
-    """One at a time, since some take most of a card's memory."""
+    """The packages are tried one at a time, since some take most of a card's memory."""
     inspection, state = trial.inspection, trial.state
     present = gpu_packages(inspection.environment, inspection.recipes, state.backend) if state.backend != CPU else []
     return [timed(time.monotonic(), _stage(trial, found, on_gpu)) for found in present]
@@ -21,28 +21,37 @@ def package_stages(trial: Trial, on_gpu: bool) -> list[StageResult]:
 def _stage(trial: Trial, found: Present, on_gpu: bool) -> StageResult:
     name, package = found.name, found.package
     if found.lacks_gpu_part:
-        wishes = trial.state.intent.wanted.wishes if trial.state.intent else ()
-        wanted = any(wish.name == name and set(wish.extras).isdisjoint(package.cpu.extras) for wish in wishes)
-        return StageResult(
-            name, "failed" if wanted else "skipped", f"{found} is a CPU build; `gpuenv install {name}` replaces it"
-        )
+        detail = f"{found} is a CPU build; `gpuenv install {name}` replaces it"
+        return StageResult(name, "failed" if _was_asked_for_the_gpu(trial, found) else "skipped", detail)
     if found.variant and found.variant.on_cpu:
         return StageResult(name, "skipped", f"{found} runs on the CPU here")
-    steps = [
-        code.replace("{module}", package.module_of(name))
-        for code in (package.loads, package.computes if on_gpu else "")
-    ]
+    if package.loads or (on_gpu and package.computes):
+        return _tried(trial, found, on_gpu)
+    if package.computes:
+        return StageResult(name, "skipped", f"{found} can be tried only on a GPU")
+    return StageResult(name, "skipped", f"{found} has no test")
+
+
+def _was_asked_for_the_gpu(trial: Trial, found: Present) -> bool:
+    wishes = trial.state.intent.wanted.wishes if trial.state.intent else ()
+    return any(wish.name == found.name and set(wish.extras).isdisjoint(found.package.cpu.extras) for wish in wishes)
+
+
+def _tried(trial: Trial, found: Present, on_gpu: bool) -> StageResult:
+    name, package = found.name, found.package
+    computes = package.computes if on_gpu else ""
+    steps = [code.replace("{module}", package.module_of(name)) for code in (package.loads, computes)]
     libraries = found.variant.libraries if found.variant and found.variant.opens else ()
-    if not any(steps):
-        return StageResult(
-            name, "skipped", f"{found} can be tried only on a GPU" if package.computes else f"{found} has no test"
-        )
     report = trial.ask(_CHILD, {"steps": steps, "libraries": libraries}, _DEADLINE_S)
     if "error" not in report:
         loaded = f" with {', '.join(libraries)}" if libraries else ""
-        rest = "it computes on the GPU" if steps[1] else "computing on a GPU was skipped"
+        rest = "it computes on the GPU" if computes else "computing on a GPU was skipped"
         return StageResult(name, "passed", f"{found} loads{loaded}; {rest}")
-    driver = trial.inspection.recipes.libraries[trial.state.backend].driver
-    if not on_gpu and driver and f"{driver}: cannot open" in report["error"]:
+    if not on_gpu and _misses_the_driver(trial, report["error"]):
         return StageResult(name, "skipped", f"{found} loads only where there is a driver")
     return StageResult(name, "failed", f"{found}: {report['error']}")
+
+
+def _misses_the_driver(trial: Trial, error: str) -> bool:
+    driver = trial.inspection.recipes.libraries[trial.state.backend].driver
+    return bool(driver) and f"{driver}: cannot open" in error

@@ -1,4 +1,4 @@
-"""PyTorch."""
+"""PyTorch, as the framework that environments are built around."""
 
 from pathlib import Path
 

@@ -14,7 +14,7 @@ from gpuenv.versions import numbers
 
 
 def known_builds(backend: BackendName, machine: str, recipes: Recipes) -> list[Build]:
-    """Newest torch first. Within a release: PyPI's build or AMD's multi-arch one, then the newest runtime."""
+    """The builds, newest first. Within a release, PyPI's or AMD's multi-arch one leads, then the newest runtime."""
     builds = _amds_builds(machine, recipes) if backend == "rocm" else _pytorchs_builds(machine, recipes)
     builds = itertools.chain(builds, _jetpacks_builds(recipes) if machine == "aarch64" else ())
     return sorted((build for build in builds if build.runtime.backend == backend), key=_rank, reverse=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuenv.environment.conda_records import owner_of
 from gpuenv.environment.distributions import Distribution, allows, normalise, source_folder
-from gpuenv.facts.extensions import Extension, wheel_library_folders
+from gpuenv.facts.extensions import Extension, Library, wheel_library_folders
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import has_source, rebuild_command
 from gpuenv.frameworks.torch.installed import FAMILY
@@ -29,21 +29,29 @@ def companions(inspection: Inspection) -> Iterator[Problem]:
     torch = inspection.installed
     if not torch:
         return
-    tied = {dist.name for dist in inspection.named("torch-companions")} - {"torch"}
-    tied |= {name for name, extension in inspection.extensions.items() if extension.linking(LIBRARY_NAMES)}
+    tied = _tied_to_torch(inspection)
     for name in sorted(tied | inspection.situation.demands.keys()):
         dist = inspection.distributions[name]
         evidence = [*_unmet(inspection, dist, torch), *_other_build(dist, torch), *_out_of_step(inspection, dist)]
         if name in tied and (extension := inspection.extensions.get(name)):
             evidence += [*_other_runtime(inspection, extension, torch), *_missing_symbols(inspection, extension)]
         if evidence:
-            repair = _matching_release(inspection, name) or _other_variant(inspection, dist)
-            remedy = f"{BY_FIX} to install the release that matches." if repair else _advice(inspection, dist, torch)
-            summary = f"{name} {dist.version} does not match {torch}"
-            severity: Severity = "error" if name in tied else "warning"
-            yield Problem(
-                "companion-mismatch", severity, summary, tuple(evidence), remedy, repair, (name,), _clues(evidence)
-            )
+            yield _mismatch(inspection, dist, torch, evidence, "error" if name in tied else "warning")
+
+
+def _tied_to_torch(inspection: Inspection) -> set[str]:
+    """The packages that are built against one torch, as the recipes or their own libraries show."""
+    listed = {dist.name for dist in inspection.named("torch-companions")} - {"torch"}
+    return listed | {name for name, extension in inspection.extensions.items() if extension.linking(LIBRARY_NAMES)}
+
+
+def _mismatch(
+    inspection: Inspection, dist: Distribution, torch: InstalledBuild, evidence: list[str], severity: Severity
+) -> Problem:
+    repair = _matching_release(inspection, dist.name) or _other_variant(inspection, dist)
+    remedy = f"{BY_FIX} to install the release that matches." if repair else _advice(inspection, dist, torch)
+    summary, clues = f"{dist.name} {dist.version} does not match {torch}", _clues(evidence)
+    return Problem("companion-mismatch", severity, summary, tuple(evidence), remedy, repair, (dist.name,), clues)
 
 
 def _clues(evidence: Iterable[str]) -> tuple[str, ...]:
@@ -51,7 +59,7 @@ def _clues(evidence: Iterable[str]) -> tuple[str, ...]:
 
 
 def _other_variant(inspection: Inspection, dist: Distribution) -> Repair | None:
-    """For a published build of a package that the recipes know."""
+    """A published build of a package that the recipes know can be replaced by another variant."""
     name = inspection.recipes.packages_by_name.get(dist.name, ("",))[0]
     if not name or source_folder(dist) or inspection.environment.conda_owns(dist.name):
         return None
@@ -129,25 +137,37 @@ def _other_runtime(inspection: Inspection, extension: Extension, torch: Installe
         if extension.linking(LIBRARY_NAMES):
             yield f"{needs} no GPU runtime"
         return
-    folders = wheel_library_folders(extension.dist.info.parent, inspection.recipes)
-    same_vendor = [name for name, line in extension.runtimes.items() if line.backend == own.backend]
-    if not any((folder / name).exists() for folder in folders for name in same_vendor):
+    if not _has_its_runtime_in_a_wheel(inspection, extension, own.backend):
         yield f"{needs} {own}"
 
 
+def _has_its_runtime_in_a_wheel(inspection: Inspection, extension: Extension, backend: str) -> bool:
+    folders = wheel_library_folders(extension.dist.info.parent, inspection.recipes)
+    libraries = [name for name, line in extension.runtimes.items() if line.backend == backend]
+    return any((folder / name).exists() for folder in folders for name in libraries)
+
+
 def _missing_symbols(inspection: Inspection, extension: Extension) -> Iterator[str]:
+    linking = [library for library in extension.linking(LIBRARY_NAMES) if _is_for_this_torch(library.path, inspection)]
+    wanted = _symbols_wanted_of_torch(linking)
+    if not wanted or not (offered := _torch_symbols(inspection)):
+        return
+    if missing := sorted(name for name in wanted if name.encode() not in offered):
+        yield f"it needs {counted(len(missing), 'symbol')} that this torch lacks, such as {missing[0][:120]}"
+
+
+def _symbols_wanted_of_torch(libraries: list[Library]) -> set[str]:
     wanted: set[str] = set()
     defined: set[str] = set()  # A package may itself define names in torch's namespaces.
-    linking = [library for library in extension.linking(LIBRARY_NAMES) if _is_for_this_torch(library.path, inspection)]
-    for library in linking:
+    for library in libraries:
         with open_elf(library.path) as elf:
-            undefined = set(elf.undefined()) if elf else set()
+            if not elf:
+                continue
+            undefined = set(elf.undefined())
             wanted.update(filter(_SYMBOL.match, undefined))
-            if elf and linking[1:]:
+            if len(libraries) > 1:
                 defined |= set(elf.names().decode(errors="replace").split("\0")) - undefined
-    offered = _torch_symbols(inspection) if wanted else set()
-    if offered and (missing := sorted(name for name in wanted - defined if name.encode() not in offered)):
-        yield f"it needs {counted(len(missing), 'symbol')} that this torch lacks, such as {missing[0][:120]}"
+    return wanted - defined
 
 
 def _is_for_this_torch(path: Path, inspection: Inspection) -> bool:

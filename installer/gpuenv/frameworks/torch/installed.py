@@ -23,7 +23,7 @@ _ONE_ARCH = re.compile(rb"(%b)\0" % _FIRST_ARCH)
 
 
 def read_torch(site: Path | None, distributions: Mapping[str, Distribution]) -> InstalledBuild | None:
-    """From torch/version.py, and from the files that hold its kernels."""
+    """The installed torch, read from torch/version.py and from the files that hold its kernels."""
     values = _text_constants(site / "torch/version.py") if site else {}
     if not site or "__version__" not in values:
         return None

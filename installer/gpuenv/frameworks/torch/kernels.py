@@ -1,7 +1,7 @@
 """Whether the installed torch has code for a GPU. Installers only warn about a missing extra."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from gpuenv.catalog.recipes import Recipes
@@ -9,7 +9,7 @@ from gpuenv.environment.distributions import Distribution
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks.protocol import Gaps
 from gpuenv.model import archs
-from gpuenv.model.builds import InstalledBuild
+from gpuenv.model.builds import Build, InstalledBuild
 from gpuenv.rules.code import has_code_for
 from gpuenv.versions import at_least, major_minor
 
@@ -17,28 +17,53 @@ _FAMILY_WHEEL = "rocm-sdk-libraries-"
 
 
 def gaps(inspection: Inspection, gpus: Iterable[str]) -> Gaps:
-    """What it lacks for each GPU, as far as its files or the recipes tell."""
+    """What the installed torch lacks for each GPU, as far as its files or the recipes tell."""
     torch, known = inspection.installed, inspection.known_build
     if torch and torch.backend == "cuda":
-        # Failing its own list and the recipes', it has at most what its release of nvcc can build.
-        release = inspection.recipes.cuda.get(torch.runtime)
-        built = torch.targets or (known.targets if known else archs.sm_names(release.targets if release else ()))
-        lacking = [gpu for gpu in gpus if built and not has_code_for(built, gpu, torch.runtime, inspection.recipes)]
-        claim = "it is compiled for" if torch.targets or known else f"CUDA {torch.runtime} builds for no more than"
-        return Gaps(dict.fromkeys(lacking, f"{claim} {', '.join(built)}"))
+        return _cuda_gaps(inspection, torch, gpus)
     if known and known.runtime.self_contained:
-        return Gaps(
-            {gpu: f"PyTorch's {known.tag} build has no code for {gpu}" for gpu in gpus if gpu not in known.targets}
-        )
+        return _gaps_in_known_build(known, gpus)
+    if torch and not known and _carries_its_rocm(torch, inspection):
+        return _gaps_by(lambda gpu: _own_runtimes_gap(inspection, torch, gpu), gpus)
+    return _device_wheel_gaps(inspection, gpus)
+
+
+def _gaps_by(gap_for: Callable[[str], str | None], gpus: Iterable[str]) -> Gaps:
+    return Gaps({gpu: gap for gpu in gpus if (gap := gap_for(gpu))})
+
+
+def _cuda_gaps(inspection: Inspection, torch: InstalledBuild, gpus: Iterable[str]) -> Gaps:
+    """Failing its own list and the recipes', it has at most what its release of nvcc can build."""
+    claim, recipes = "it is compiled for", inspection.recipes
+    if torch.targets:
+        built = torch.targets
+    elif inspection.known_build:
+        built = inspection.known_build.targets
+    elif release := recipes.cuda.get(torch.runtime):
+        claim, built = f"CUDA {torch.runtime} builds for no more than", archs.sm_names(release.targets)
+    else:
+        return Gaps({})
+    lacking = [gpu for gpu in gpus if built and not has_code_for(built, gpu, torch.runtime, recipes)]
+    return Gaps(dict.fromkeys(lacking, f"{claim} {', '.join(built)}"))
+
+
+def _gaps_in_known_build(known: Build, gpus: Iterable[str]) -> Gaps:
+    return Gaps({gpu: f"PyTorch's {known.tag} build has no code for {gpu}" for gpu in gpus if gpu not in known.targets})
+
+
+def _carries_its_rocm(torch: InstalledBuild, inspection: Inspection) -> bool:
+    return torch.backend == "rocm" and "rocm-sdk-core" not in inspection.distributions
+
+
+def _device_wheel_gaps(inspection: Inspection, gpus: Iterable[str]) -> Gaps:
     installed = inspection.distributions
-    if torch and torch.backend == "rocm" and not known and "rocm-sdk-core" not in installed:
-        return Gaps({gpu: gap for gpu in gpus if (gap := _own_runtimes_gap(inspection, torch, gpu))})
-    reasons = {gpu: gap for gpu in gpus if (gap := _missing_packs(installed, gpu, inspection.recipes))}
-    return Gaps(reasons, tuple(d.name for gpu in reasons for d in _device_wheels(installed, gpu) if _lost_packs(d)))
+    reasons = _gaps_by(lambda gpu: _missing_packs(installed, gpu, inspection.recipes), gpus).reasons
+    damaged = (dist.name for gpu in reasons for dist in _device_wheels(installed, gpu) if _lost_packs(dist))
+    return Gaps(reasons, tuple(damaged))
 
 
 def _own_runtimes_gap(inspection: Inspection, torch: InstalledBuild, gpu: str) -> str | None:
-    """For a build that the recipes lack: by its BLAS kernels' file names, else by when ROCm learnt the GPU."""
+    """A build that the recipes lack is judged by its BLAS kernels' file names, else by when ROCm learnt the GPU."""
     assert inspection.site
     kernels = " ".join(path.name for path in inspection.site.glob("torch/lib/rocblas/library/*gfx*"))
     if kernels:
@@ -50,7 +75,7 @@ def _own_runtimes_gap(inspection: Inspection, torch: InstalledBuild, gpu: str) -
 
 
 def build_locks(inspection: Inspection) -> list[Path]:
-    """Later releases lock with the kernel's help, and a file that is left means nothing."""
+    """The lock files of extension builds. Later releases lock through the kernel, and their files mean nothing."""
     variables, torch = inspection.variables, inspection.installed
     builder = (inspection.site or Path()) / "torch/utils/cpp_extension.py"
     if not torch or (builder.exists() and b"FileBaton" not in builder.read_bytes()):
@@ -63,11 +88,15 @@ def build_locks(inspection: Inspection) -> list[Path]:
 
 
 def _missing_packs(installed: Mapping[str, Distribution], arch: str, recipes: Recipes) -> str | None:
-    """For a torch that takes its runtime from AMD's wheels. One that carries its own states no targets."""
+    """What AMD's wheels lack for this GPU. A torch that carries its own runtime states no targets."""
     if "torch" not in installed or "Requires-Dist: rocm" not in installed["torch"].header:
         return None
     if families := [name.removeprefix(_FAMILY_WHEEL) for name in installed if name.startswith(_FAMILY_WHEEL)]:
         return _family_gap(families, arch, recipes)
+    return _device_wheel_gap(installed, arch)
+
+
+def _device_wheel_gap(installed: Mapping[str, Distribution], arch: str) -> str | None:
     for name in (f"amd-torch-device-{arch}", f"rocm-sdk-device-{arch}"):
         if name not in installed:
             return f"the device wheel {name} is missing"

@@ -29,7 +29,7 @@ def wrong_operations(torch: Any, device: str) -> list[str]:
 
 
 def _wrong_unless_taken(torch: Any, device: str) -> list[str] | None:
-    """None for a card that others have filled or hold."""
+    """What this device computes wrongly, or None for a card that others have filled or hold."""
     try:
         return wrong_operations(torch, device)
     except RuntimeError as error:
@@ -39,7 +39,7 @@ def _wrong_unless_taken(torch: Any, device: str) -> list[str] | None:
 
 
 def visible_gpus(torch: Any, gpus: list[str]) -> list[tuple[str, Any, str]]:
-    """Each with its device name, its properties and its arch."""
+    """The visible GPUs, each with its device name, its properties and its arch."""
     if getattr(torch.version, "xpu", None):  # It lists only the GPUs that it has code for, and names no arch.
         return [(f"xpu:{n}", torch.xpu.get_device_properties(n), gpus[0]) for n in range(torch.xpu.device_count())]
     torch.cuda.init()
