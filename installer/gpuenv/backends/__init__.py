@@ -15,7 +15,7 @@ GPU_BACKENDS = tuple(backend for backend in BACKENDS.values() if backend.name !=
 
 
 def backend_named(name: str) -> Backend:
-    """Fails for a name that no backend has, so that nothing is ever planned or judged as another's."""
+    """The backend of this name. An unknown name fails, so that nothing is ever planned or judged as another's."""
     if name not in BACKENDS:
         raise Refusal(
             f"there is no backend {name!r}", f"This gpuenv knows {', '.join(BACKENDS)}; a newer one may know more."

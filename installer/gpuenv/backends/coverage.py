@@ -15,7 +15,7 @@ from gpuenv.rules.lines import line_of
 
 
 def code_gaps(inspection: Inspection, backend: Backend, gpus: Sequence[str], variables: Mapping[str, str]) -> Gaps:
-    """None where `variables` present the GPUs as a relative that it has code for."""
+    """What the framework lacks for these GPUs: nothing, if `variables` present them as a relative that it serves."""
     presented = backend.presented_as(variables, gpus)
     if presented and not FRAMEWORK.gaps(inspection, [presented]).reasons:
         return Gaps({})
@@ -23,7 +23,7 @@ def code_gaps(inspection: Inspection, backend: Backend, gpus: Sequence[str], var
 
 
 def missing_code(inspection: Inspection, state: State) -> str | None:
-    """What it lacks for the GPUs that this state is for."""
+    """What the framework lacks for the GPUs that this state is for."""
     gaps = code_gaps(inspection, backend_named(state.backend), state.archs, state.activation.values).reasons
     if not gaps:
         return None
@@ -31,7 +31,7 @@ def missing_code(inspection: Inspection, state: State) -> str | None:
 
 
 def drivers_that_count(inspection: Inspection, backend: Backend) -> list[Driver]:
-    """This machine's if it has a GPU, and those that the user named."""
+    """This machine's driver if it has a GPU, and the drivers that the user named."""
     here = backend.drivers.of(inspection.host) if inspection.gpus else None
     if here and here.runtime and not here.jetson and backend.drivers.misfit(here.runtime, here, inspection.recipes):
         here = Driver(None, here.windows, here.runtime)  # Forward-compatibility libraries outrun the kernel module.

@@ -40,7 +40,7 @@ def newest_loadable_gcc(situation: Situation) -> int:
 
 
 def gcc_from_conda_forge(order: Order, oldest: int, newest: int, max_glibc: str = "") -> HostCxx:
-    """One within these majors, whose programs load here; failing that, one that links its library statically."""
+    """A gcc within these majors, whose programs load here; failing that, one that links its library statically."""
     loadable, machine = newest_loadable_gcc(order.situation), order.needs.machine
     static = loadable < oldest
     major = min(newest, max(map(int, order.situation.recipes.gcc)) if static else loadable)

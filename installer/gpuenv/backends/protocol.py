@@ -39,7 +39,7 @@ class Order(NamedTuple):
     prefix: Prefix
     """The environment as it will be once the plan is applied."""
     companions: Collection[str] | None = None
-    """Those of the framework's companions that are pinned with it. None for all."""
+    """The framework's companions that are pinned with it. None for all."""
     libraries: bool = False
     """A package other than the framework needs the runtime's math libraries."""
 
@@ -173,13 +173,13 @@ class Backend(Protocol):
     conda_pin: str = ""
     """The conda package that holds an environment to one release of the runtime."""
     checks: tuple[Check, ...] = ()
-    """For environments of this backend."""
+    """Doctor's checks for environments of this backend."""
     checks_anywhere: tuple[Check, ...] = ()
-    """For every environment: the vendor's driver."""
+    """Checks of the vendor's driver, which run for every environment."""
     package_checks: tuple[Check, ...] = ()
-    """For every environment and every audit: the packages that pass for the vendor's own."""
+    """Checks for packages that pass for the vendor's own, which run for every environment and every audit."""
     log_checks: tuple[Callable[[str, Inspection], Iterable[Problem]], ...] = ()
-    """For a pasted log: what is no fault until the log shows that it hurts."""
+    """Checks of a pasted log, for what is no fault until the log shows that it hurts."""
 
     # Targets
 

@@ -66,8 +66,10 @@ def _from_checks(inspection: Inspection, incoming: Collection[str]) -> Iterator[
 def _from_binaries(
     inspection: Inspection, state: State, incoming: Collection[str], wanted: Collection[str]
 ) -> Iterator[_Objection]:
+    if state.backend == CPU:
+        return
     for name, extension in inspection.extensions.items():
-        if name in incoming and (text := _foreign(inspection, state, extension)):
+        if name in incoming and extension.runtimes and (text := _foreign(inspection, state, extension)):
             # What merely comes along may hold parts for other GPUs that are never loaded.
             yield _Objection((name,), name in wanted or bool(location_of(extension.dist)), text)
 
@@ -83,8 +85,6 @@ def _not_as_planned(inspection: Inspection, state: State) -> str | None:
 
 def _foreign(inspection: Inspection, state: State, extension: Extension) -> str | None:
     """Why the runtime that this package links is not one that the environment can give it."""
-    if state.backend == CPU or not extension.runtimes:
-        return None
     name, facts = f"{extension.dist.name} {extension.dist.version}", facts_of_binaries(extension)
     if first_about(misfits_here(facts, inspection), BACKEND):
         return f"{name} is built for {facts.backends[0]}, and this environment is for {state.backend}"

@@ -83,9 +83,8 @@ def _wrong_backend(inspection: Inspection, installed: InstalledBuild) -> Problem
     state = inspection.state
     planned = [f"gpuenv installed {state.build}"] if state and state.build else []
     evidence = (_seen(installed), *planned, *(f"this machine has {gpu}" for gpu in inspection.gpus))
-    # A CPU build beside nothing but a desktop processor's display GPU is a choice, not a fault.
-    minor = all((entry := inspection.recipes.arch(arch)) and entry.display_only for arch in inspection.targets)
-    severity: Severity = "info" if installed.backend == CPU and not state and minor else "error"
+    is_a_choice = installed.backend == CPU and not state and inspection.has_only_display_gpus
+    severity: Severity = "info" if is_a_choice else "error"
     summary = f"{_NAME} is a {installed.backend} build, and this environment needs {inspection.backend}"
     return Problem(f"{_NAME}-wrong-backend", severity, summary, evidence, _ANOTHER_BUILD, Repair(build=True), (_NAME,))
 

@@ -26,14 +26,23 @@ def toolkit_variable(inspection: Inspection) -> Iterator[Problem]:
     problem = compiler_problem(
         inspection, "toolkit-variable-wrong", f"{home.variable} points to no usable toolkit", lacking
     )
-    there_is_one = any(kit.compiler and kit.backend == inspection.backend for kit in inspection.host.toolkits)
-    malformed = bool(re.search(r"/bin(/|$)|/lib(64)?$|:", home.path))
-    if inspection.consumers or inspection.toolchain or there_is_one or (malformed and inspection.installed):
+    if _is_meant_for_compiling(home.path, inspection):
         yield problem
         return
     # Runtime-only images set these too, and that is no fault until something wants to compile.
     remedy = "If you need a compiler, `gpuenv install --no-torch` sets one up."
     yield replace(problem, severity="info", repair=None, remedy=remedy)
+
+
+def _is_meant_for_compiling(home: str, inspection: Inspection) -> bool:
+    """Something here compiles, or there is a compiler to point to, or the path is a mistyped one."""
+    if inspection.consumers or inspection.toolchain or _compilers(inspection, inspection.backend):
+        return True
+    return bool(inspection.installed and re.search(r"/bin(/|$)|/lib(64)?$|:", home))
+
+
+def _compilers(inspection: Inspection, backend: str | None) -> list[Toolkit]:
+    return [kit for kit in inspection.host.toolkits if kit.compiler and kit.backend == backend]
 
 
 def completeness(inspection: Inspection) -> Iterator[Problem]:
@@ -49,8 +58,7 @@ def completeness(inspection: Inspection) -> Iterator[Problem]:
 
 def unreachable_wheel(inspection: Inspection) -> Iterator[Problem]:
     """A compiler among the environment's wheels, which its consumers do not look for."""
-    home, toolkit = inspection.toolkit_home, inspection.toolkit
-    if not inspection.consumers or (home and home.variable) or (toolkit and toolkit.compiler):
+    if not inspection.consumers or _builds_are_led_somewhere(inspection):
         return
     site = str(inspection.prefix.site)
     if wheels := [kit for kit in inspection.own_toolkits() if kit.compiler and kit.path.startswith(site)]:
@@ -61,6 +69,11 @@ def unreachable_wheel(inspection: Inspection) -> Iterator[Problem]:
             remedy = "If it should compile kernels at run time, `gpuenv install` sets up a compiler."
             problem = replace(problem, severity="info", repair=None, remedy=remedy)
         yield problem
+
+
+def _builds_are_led_somewhere(inspection: Inspection) -> bool:
+    home, toolkit = inspection.toolkit_home, inspection.toolkit
+    return bool((home and home.variable) or (toolkit and toolkit.compiler))
 
 
 def _is_another_packages(toolkit: Toolkit, inspection: Inspection) -> bool:
@@ -83,19 +96,14 @@ def targets(inspection: Inspection) -> Iterator[Problem]:
     )
     if not missing:
         return
-    rest = (
-        kit
-        for kit in inspection.host.toolkits
-        if kit.backend == backend.name and kit.compiler and kit.path != toolkit.path
-    )
-    others = (
-        f"{kit.compiler} is version {kit.version}, and lists {' '.join(kit.targets) or 'no targets'}" for kit in rest
-    )
-    summary, listed = (
-        f"{backend.programs[0]} cannot build for {', '.join(missing)}",
-        f"it lists {' '.join(toolkit.targets)}",
-    )
+    summary = f"{backend.programs[0]} cannot build for {', '.join(missing)}"
+    listed = f"it lists {' '.join(toolkit.targets)}"
+    others = [_what_it_builds(kit) for kit in _compilers(inspection, backend.name) if kit.path != toolkit.path]
     yield compiler_problem(inspection, "compiler-lacks-target", summary, builds_take(toolkit), listed, *others)
+
+
+def _what_it_builds(toolkit: Toolkit) -> str:
+    return f"{toolkit.compiler} is version {toolkit.version}, and lists {' '.join(toolkit.targets) or 'no targets'}"
 
 
 CHECKS = (toolkit_variable, completeness, unreachable_wheel, targets)

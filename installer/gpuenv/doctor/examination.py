@@ -1,6 +1,6 @@
 """Run every check, and put the findings in order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gpuenv.backends import GPU_BACKENDS, backend_named
@@ -27,6 +27,7 @@ from gpuenv.model.activation import LIBRARY_PATH
 from gpuenv.model.problem import IDS, Problem, Repair
 from gpuenv.model.vendors import CPU
 from gpuenv.plan.fixes import make_repair_plan
+from gpuenv.plan.model import Plan
 
 CHECKS: list[Check] = [
     *own_files.CHECKS,
@@ -98,32 +99,55 @@ def _by_hand(repair: Repair) -> str:
 def _obstacle_to(repair: Repair, inspection: Inspection) -> str | None:
     if not inspection.prefix.python:
         return "there is no environment to repair; `gpuenv install` makes one"
-    if (repair.toolchain or repair.build or repair.packages) and not inspection.targets and inspection.backend != CPU:
+    if _lacks_a_gpu_to_choose_for(repair, inspection):
         return "there is no GPU here to choose for; run `gpuenv install --arch TARGET`"
     try:
         plan = make_repair_plan(inspection.situation, inspection.backend or CPU, repair)
     except Refusal as refusal:
         return " ".join(f"{refusal.message}. {refusal.hint}".split())
-    if (
-        plan.workload
-        and plan.workload.met
-        and inspection.state
-        and plan.state.activation == inspection.state.activation
-    ):
+    if _changes_nothing(plan, inspection):
         return "the installed variant is the one that it would choose. Install the package again"
-    return "gpuenv has no compiler to offer for this build" if repair.toolchain and not plan.state.toolchain else None
+    if repair.toolchain and not plan.state.toolchain:
+        return "gpuenv has no compiler to offer for this build"
+    return None
+
+
+def _lacks_a_gpu_to_choose_for(repair: Repair, inspection: Inspection) -> bool:
+    chooses = repair.toolchain or repair.build or repair.packages
+    return bool(chooses) and not inspection.targets and inspection.backend != CPU
+
+
+def _changes_nothing(plan: Plan, inspection: Inspection) -> bool:
+    if not plan.workload or not inspection.state:
+        return False
+    return plan.workload.met and plan.state.activation == inspection.state.activation
 
 
 def examined(inspection: Inspection) -> tuple[list[str], list[str]]:
     """The GPU packages that were checked, and what could not be judged."""
-    installed, present = inspection.installed, inspection.gpu_packages
-    known = {found.dist.name for found in present}
-    others = [e.dist for name, e in inspection.extensions.items() if name not in known and (e.runtimes or e.targets)]
-    checked = [*([str(installed)] if installed else []), *map(str, present), *(f"{d.name} {d.version}" for d in others)]
-    unjudged = [f"{found}, beyond its binaries" for found in present if not found.variant and not found.lacks_gpu_part]
-    unjudged += (f"{found}, which is newer than the recipes" for found in present if found.is_newer_than_known)
-    if installed and installed.backend != CPU and not installed.targets and not inspection.known_build:
-        unjudged.append(f"the exact targets of {installed}, a build that the recipes do not know")
+    checked, unjudged = list(_checked(inspection)), list(_unjudged(inspection))
     if checked and not inspection.gpus and inspection.backend != CPU:
         unjudged.append("the driver, since this machine has no GPU")
     return checked, unjudged
+
+
+def _checked(inspection: Inspection) -> Iterator[str]:
+    if inspection.installed:
+        yield str(inspection.installed)
+    yield from map(str, inspection.gpu_packages)
+    known = {found.dist.name for found in inspection.gpu_packages}
+    for name, extension in inspection.extensions.items():
+        if name not in known and extension.has_gpu_code:
+            yield f"{name} {extension.dist.version}"
+
+
+def _unjudged(inspection: Inspection) -> Iterator[str]:
+    for found in inspection.gpu_packages:
+        if not found.variant and not found.lacks_gpu_part:
+            yield f"{found}, beyond its binaries"
+    for found in inspection.gpu_packages:
+        if found.is_newer_than_known:
+            yield f"{found}, which is newer than the recipes"
+    installed = inspection.installed
+    if installed and installed.backend != CPU and not installed.targets and not inspection.known_build:
+        yield f"the exact targets of {installed}, a build that the recipes do not know"

@@ -31,18 +31,21 @@ def other_copies(inspection: Inspection) -> Iterator[Problem]:
         theirs = read_distributions(folder)
         rivals = [dist for dist in watched if _has_rival(dist, folder, theirs)]
         rivals += (environment.distributions[name] for name in _breaking(theirs, inspection))
-        if not rivals:
-            continue
-        evidence = tuple(
-            f"{folder} has {dist.name} {theirs[dist.name].version if dist.name in theirs else 'files'}; "
-            f"the environment has {dist.version}"
-            for dist in rivals[:3]
-        )
-        repair, remedy = _way_around(folder, inspection)
-        summary = f"Python imports another copy of {rivals[0].name} than the environment's"
-        yield Problem(
-            "import-shadowed", "error", summary, evidence, remedy, repair, tuple(d.name for d in rivals), (str(folder),)
-        )
+        if rivals:
+            yield _shadowed(inspection, folder, rivals, theirs)
+
+
+def _shadowed(
+    inspection: Inspection, folder: Path, rivals: list[Distribution], theirs: Mapping[str, Distribution]
+) -> Problem:
+    evidence = []
+    for dist in rivals[:3]:
+        other = theirs[dist.name].version if dist.name in theirs else "files"
+        evidence.append(f"{folder} has {dist.name} {other}; the environment has {dist.version}")
+    repair, remedy = _way_around(folder, inspection)
+    summary = f"Python imports another copy of {rivals[0].name} than the environment's"
+    subjects = tuple(dist.name for dist in rivals)
+    return Problem("import-shadowed", "error", summary, tuple(evidence), remedy, repair, subjects, (str(folder),))
 
 
 def _breaking(theirs: Mapping[str, Distribution], inspection: Inspection) -> set[str]:

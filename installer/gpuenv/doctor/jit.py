@@ -45,27 +45,27 @@ def c_compiler(inspection: Inspection) -> Iterator[Problem]:
     users, system = _compiling(inspection), inspection.system.with_variables(inspection.variables)
     if not users:
         return
-    named = {name: inspection.variables.get(name, "").split() for name in ("CC", "CXX")}
-    if gone := {name: words[0] for name, words in named.items() if words and not system.which(words[0])}:
-        summary = f"{users[0].name} would run {' and '.join(gone.values())}, which is not installed"
-        repair, remedy = Repair(sets=tuple((name, "") for name in gone)), f"{BY_FIX} to clear that at activation."
-        yield Problem(
-            "host-compiler-unfit",
-            "error",
-            summary,
-            tuple(map(inspection.setting, gone)),
-            remedy,
-            repair,
-            clues=tuple(gone.values()),
-        )
-    elif not named["CC"] and not any(
-        system.which(name, also=[f"{inspection.prefix.path}/bin"]) for name in ("gcc", "clang")
-    ):
-        summary, evidence = (
-            f"{users[0].name} needs a C compiler",
-            ("neither gcc nor clang is on PATH, and CC is unset",),
-        )
+    named = _named_compilers(inspection)
+    if gone := {name: program for name, program in named.items() if not system.which(program)}:
+        yield _compiler_gone(inspection, users[0].name, gone)
+        return
+    own_folder = [f"{inspection.prefix.path}/bin"]
+    if "CC" not in named and not any(system.which(name, also=own_folder) for name in ("gcc", "clang")):
+        summary = f"{users[0].name} needs a C compiler"
+        evidence = ("neither gcc nor clang is on PATH, and CC is unset",)
         yield Problem("host-compiler-unfit", "error", summary, evidence, COMPILER_REMEDY, PROVIDE_COMPILER)
+
+
+def _named_compilers(inspection: Inspection) -> dict[str, str]:
+    """The program that each of CC and CXX names, where it is set."""
+    return {name: words[0] for name in ("CC", "CXX") if (words := inspection.variables.get(name, "").split())}
+
+
+def _compiler_gone(inspection: Inspection, user: str, gone: dict[str, str]) -> Problem:
+    summary = f"{user} would run {' and '.join(gone.values())}, which is not installed"
+    repair, remedy = Repair(sets=tuple((name, "") for name in gone)), f"{BY_FIX} to clear that at activation."
+    evidence = tuple(map(inspection.setting, gone))
+    return Problem("host-compiler-unfit", "error", summary, evidence, remedy, repair, clues=tuple(gone.values()))
 
 
 def gpu_compiler(inspection: Inspection) -> Iterator[Problem]:

@@ -39,29 +39,47 @@ def preloading(inspection: Inspection) -> Iterator[Problem]:
 def shadowing(inspection: Inspection) -> Iterator[Problem]:
     """Dropping one entry of the library path can uncover the next, so the loader is asked until the wheels win."""
     remaining = inspection.entries("LD_LIBRARY_PATH")
-    own = _own_libraries(inspection) if remaining else {}
-    rivals = {entry: [name for name in sorted(own) if _differs(Path(entry, name), own[name])] for entry in remaining}
-    opened = _opened_by_name(own, inspection.recipes)
-    while any(rivals[entry] for entry in remaining):
-        loaded = trace(entry_points(inspection), remaining).loaded
-        winners = {entry: [n for n in rivals[entry] if n in opened or Path(entry, n) in loaded] for entry in remaining}
-        if not any(winners.values()):
-            return
-        for entry in filter(winners.get, remaining):
-            seen = [f"{Path(entry, name)} is loaded in place of {own[name]}" for name in winners[entry][:3]]
+    if not remaining:
+        return
+    own = _own_libraries(inspection)
+    rivals = {entry: _rivals_in(entry, own) for entry in remaining}
+    while winners := _winners(inspection, {entry: rivals[entry] for entry in remaining}, own):
+        for entry, names in winners.items():
+            seen = [f"{Path(entry, name)} is loaded in place of {own[name]}" for name in names[:3]]
             yield _shadowed(inspection, "LD_LIBRARY_PATH", entry, seen)
-        remaining = [entry for entry in remaining if not winners[entry]]
+            remaining.remove(entry)
+
+
+def _rivals_in(folder: str, own: Mapping[str, Path]) -> list[str]:
+    """The libraries of which this folder has another build than the environment."""
+    return [name for name in sorted(own) if _differs(Path(folder, name), own[name])]
+
+
+def _winners(inspection: Inspection, rivals: Mapping[str, list[str]], own: Mapping[str, Path]) -> dict[str, list[str]]:
+    """The rivals that are really loaded, by folder, when these folders are the library path."""
+    if not any(rivals.values()):
+        return {}
+    loaded, opened = trace(entry_points(inspection), rivals).loaded, _opened_by_name(own, inspection.recipes)
+    winners = {}
+    for entry, names in rivals.items():
+        if winning := [name for name in names if name in opened or Path(entry, name) in loaded]:
+            winners[entry] = winning
+    return winners
 
 
 def _opened_by_name(own: Mapping[str, Path], recipes: Recipes) -> set[str]:
     """A dispatcher opens its parts itself, which no trace shows. With a DT_RUNPATH, the variable wins there."""
     opened: set[str] = set()
-    for stem in (stem for entry in recipes.libraries.values() for stem in entry.dispatchers):
-        for dispatcher in (file for name, file in own.items() if name.startswith(f"{stem}.so")):
-            with open_elf(dispatcher) as elf:
-                if elf and elf.has_runpath():
-                    opened.update(name for name in own if name.startswith(f"{stem}_"))
+    for entry in recipes.libraries.values():
+        for stem in entry.dispatchers:
+            if any(_has_runpath(file) for name, file in own.items() if name.startswith(f"{stem}.so")):
+                opened.update(name for name in own if name.startswith(f"{stem}_"))
     return opened
+
+
+def _has_runpath(library: Path) -> bool:
+    with open_elf(library) as elf:
+        return bool(elf and elf.has_runpath())
 
 
 def _shadowed(inspection: Inspection, name: str, entry: str, seen: list[str]) -> Problem:
@@ -104,16 +122,18 @@ def _gpu_libraries(inspection: Inspection) -> Iterator[Path]:
     if triton := inspection.distributions.get("triton"):
         yield from libraries_of(triton)
     for extension in inspection.extensions.values():
-        if extension.targets or extension.runtimes or extension.linking(FRAMEWORK.library_names):
+        if extension.has_gpu_code or extension.linking(FRAMEWORK.library_names):
             yield from (library.path for library in extension.libraries)
+    yield from _toolkits_runtime(inspection)
+
+
+def _toolkits_runtime(inspection: Inspection) -> Iterator[Path]:
     toolkit = inspection.toolkit
-    if toolkit and "lib" in toolkit.parts:
-        folder = Path(inspection.system.locate(toolkit.parts["lib"]))
-        yield from (
-            file
-            for stem in inspection.recipes.libraries[toolkit.backend].runtime
-            for file in folder.glob(f"{stem}.so.[0-9]")
-        )
+    if not toolkit or "lib" not in toolkit.parts:
+        return
+    folder = Path(inspection.system.locate(toolkit.parts["lib"]))
+    for stem in inspection.recipes.libraries[toolkit.backend].runtime:
+        yield from folder.glob(f"{stem}.so.[0-9]")
 
 
 def _cxx_versions(path: Path, linking: str = "") -> set[str]:

@@ -55,20 +55,28 @@ def seen_only_in_a_log(log: str, inspection: Inspection, findings: list[Problem]
 
 
 def explain(log: str, findings: list[Problem], recipes: Recipes) -> Explanation:
+    """The findings that account for a log, or what its messages usually mean where none does."""
     text = _squeezed(log)
-    hits = {name: [m for m in symptom.messages if _squeezed(m) in text] for name, symptom in recipes.symptom.items()}
-    kinds = [name for name, messages in hits.items() if messages]
-    messages = tuple(hits[name][0] for name in kinds)
-    ids = {id_ for name in kinds for id_ in recipes.symptom[name].findings}
-    explaining = tuple(f for f in findings if f.id in ids or _is_named(f, log, text, recipes))
+    symptoms = _symptoms_in(text, recipes)
+    ids = {finding for name in symptoms for finding in recipes.symptom[name].findings}
+    explaining = tuple(finding for finding in findings if finding.id in ids or _is_named(finding, log, text, recipes))
+    return Explanation(tuple(symptoms.values()), explaining, _note(explaining, symptoms))
+
+
+def _symptoms_in(squeezed: str, recipes: Recipes) -> dict[str, str]:
+    """The symptoms that a log shows, each with the first of its messages that the log holds."""
+    symptoms: dict[str, str] = {}
+    for name, symptom in recipes.symptom.items():
+        for message in symptom.messages:
+            if _squeezed(message) in squeezed:
+                symptoms.setdefault(name, message)
+    return symptoms
+
+
+def _note(explaining: tuple[Problem, ...], symptoms: dict[str, str]) -> str:
     if explaining:
-        note = f"The log is explained by: {', '.join(dict.fromkeys(finding.id for finding in explaining))}."
-    elif kinds:
-        usual = "; ".join(
-            f'"{message}" usually means: {name.replace("-", " ")}'
-            for message, name in zip(messages, kinds, strict=True)
-        )
-        note = f"No finding explains the log. {usual}. Check that it came from this environment, shell and machine."
-    else:
-        note = "No finding explains the log: it holds no message that gpuenv knows."
-    return Explanation(messages, explaining, note)
+        return f"The log is explained by: {', '.join(dict.fromkeys(finding.id for finding in explaining))}."
+    if not symptoms:
+        return "No finding explains the log: it holds no message that gpuenv knows."
+    usual = "; ".join(f'"{message}" usually means: {name.replace("-", " ")}' for name, message in symptoms.items())
+    return f"No finding explains the log. {usual}. Check that it came from this environment, shell and machine."

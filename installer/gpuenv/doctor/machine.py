@@ -9,8 +9,9 @@ from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import driver_severity
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
+from gpuenv.model.host import Gpu
 from gpuenv.model.problem import Problem
-from gpuenv.model.vendors import CPU, VENDORS
+from gpuenv.model.vendors import CPU, VENDORS, Vendor
 from gpuenv.rules.known_bad import known_bad_for
 from gpuenv.rules.wsl import wsl_problem
 
@@ -24,21 +25,24 @@ def wsl(inspection: Inspection) -> Iterator[Problem]:
 def unbound_cards(inspection: Inspection) -> Iterator[Problem]:
     """A vendor none of whose cards has its kernel driver."""
     host = inspection.host
+    if host.wsl and host.wsl.version == 1:
+        return
     for vendor in VENDORS:
         cards = [gpu for gpu in host.gpus if gpu.vendor == vendor.name]
-        if not cards or any(gpu.usable for gpu in cards) or (host.wsl and host.wsl.version == 1):
-            continue
-        evidence = tuple(f"{gpu} is bound to {gpu.kernel_driver or 'no driver'}" for gpu in cards)
-        if host.wsl:
-            remedy = "Install the card's driver in Windows, never inside WSL."
-        elif all(gpu.kernel_driver == "vfio-pci" for gpu in cards):
-            remedy = (
-                "It is kept for a virtual machine. To use it here, take it out of the vfio-pci settings and reboot."
-            )
-        else:
-            remedy = backend_named(vendor.backend).driver_advice(inspection)
-        summary, severity = "the GPU's own kernel driver is not in use", driver_severity(inspection, vendor.backend)
-        yield Problem(f"{vendor.name}-driver-absent", severity, summary, evidence, remedy)
+        if cards and not any(gpu.usable for gpu in cards):
+            yield _unbound(inspection, vendor, cards)
+
+
+def _unbound(inspection: Inspection, vendor: Vendor, cards: list[Gpu]) -> Problem:
+    evidence = tuple(f"{gpu} is bound to {gpu.kernel_driver or 'no driver'}" for gpu in cards)
+    if inspection.host.wsl:
+        remedy = "Install the card's driver in Windows, never inside WSL."
+    elif all(gpu.kernel_driver == "vfio-pci" for gpu in cards):
+        remedy = "It is kept for a virtual machine. To use it here, take it out of the vfio-pci settings and reboot."
+    else:
+        remedy = backend_named(vendor.backend).driver_advice(inspection)
+    summary, severity = "the GPU's own kernel driver is not in use", driver_severity(inspection, vendor.backend)
+    return Problem(f"{vendor.name}-driver-absent", severity, summary, evidence, remedy)
 
 
 def doubtful_gpus(inspection: Inspection) -> Iterator[Problem]:

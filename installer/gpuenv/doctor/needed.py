@@ -21,10 +21,13 @@ from gpuenv.toolchain.loader import is_in_loaders_cache
 from gpuenv.wording import some_of
 
 _Finder = Callable[[str, Inspection], bool]
+_COMPLAINT = re.compile(
+    r"cannot open|not found|[Cc]ould not (load|find)|[Uu]nable to load|[Ff]ail\w+ (to load|finding)"
+)
 
 
 def is_gpu_library(soname: str, recipes: Recipes) -> bool:
-    """Of a runtime, and not of the driver."""
+    """Whether this library belongs to a GPU runtime, and not to the driver."""
     return matches(soname, recipes.names("gpu-libraries")) and not matches(soname, recipes.names("not-gpu-libraries"))
 
 
@@ -51,7 +54,7 @@ def _lies_in(folders: Iterable[Path], soname: str) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _frameworks_libraries(inspection: Inspection) -> dict[str, Path]:
-    """With the folder of each."""
+    """The libraries that come with the framework, each with its folder."""
     return {
         file.name: file.parent
         for name in framework_needs(inspection)[0]
@@ -63,18 +66,20 @@ def _unloadable(
     extension: Extension, inspection: Inspection, libraries: Iterable[Library], finds: _Finder
 ) -> list[str]:
     """What its GPU libraries lack, if not one of them can load. One that is never loaded is no fault."""
-    recipes, own = inspection.recipes, extension.file_names
-    needs = {
-        library.path: [name for name in library.needed if is_gpu_library(name, recipes) and name not in own]
-        for library in libraries
-        if not matches(library.path.name, recipes.names("optional-libraries"))
-    }
-    missing = [
-        [name for name in names if not finds(name, inspection) and not _lies_in(run_path_of(path), name)]
-        for path, names in needs.items()
-        if names
-    ]
+    missing = []
+    for library in libraries:
+        if needs := _gpu_needs(library, extension, inspection.recipes):
+            unfound = [name for name in needs if not finds(name, inspection)]
+            missing.append([name for name in unfound if not _lies_in(run_path_of(library.path), name)])
     return min(missing, key=len, default=[])
+
+
+def _gpu_needs(library: Library, extension: Extension, recipes: Recipes) -> list[str]:
+    """The GPU libraries of other packages that this one links. An optional library needs none."""
+    if matches(library.path.name, recipes.names("optional-libraries")):
+        return []
+    own = extension.file_names
+    return [name for name in library.needed if is_gpu_library(name, recipes) and name not in own]
 
 
 def _wheel_folder_with(soname: str, inspection: Inspection) -> Path | None:
@@ -82,23 +87,34 @@ def _wheel_folder_with(soname: str, inspection: Inspection) -> Path | None:
 
 
 def known_packages(inspection: Inspection) -> Iterator[Problem]:
-    """By the recipes' lists, and by the binaries."""
-    for found in inspection.gpu_packages if inspection.targets else ():
-        variant, extension = found.variant, inspection.extensions.get(found.dist.name)
-        if variant and (variant.on_cpu or variant.backend != inspection.backend):
-            continue
-        searches = found.package.finds_wheels
-        opens = _search_finds if searches else _found_beside_framework
-        missing = [name for name in (variant.libraries if variant else ()) if not opens(name, inspection)]
-        if extension and not found.package.extends_framework:  # The framework's own checks cover those.
-            links = _search_finds if searches else _loader_finds
-            missing += _unloadable(extension, inspection, extension.libraries, links)
-        if not (missing := list(dict.fromkeys(missing))):
+    """Libraries that a package in the recipes needs, going by the recipes' lists and by its binaries."""
+    if not inspection.targets:
+        return
+    for found in inspection.gpu_packages:
+        if not _uses_this_backend(found, inspection) or not (missing := _unfound(found, inspection)):
             continue
         if set(missing).issubset(_frameworks_libraries(inspection)) and not _is_asked_for(found, inspection):
             yield _only_after_framework(inspection, found, missing)
         else:
             yield _missing(inspection, found, missing)
+
+
+def _uses_this_backend(found: Present, inspection: Inspection) -> bool:
+    """A build that the recipes do not describe is taken to use it."""
+    variant = found.variant
+    return not variant or (variant.backend == inspection.backend and not variant.on_cpu)
+
+
+def _unfound(found: Present, inspection: Inspection) -> list[str]:
+    opens, links = _found_beside_framework, _loader_finds
+    if found.package.finds_wheels:
+        opens = links = _search_finds
+    listed = found.variant.libraries if found.variant else ()
+    missing = [name for name in listed if not opens(name, inspection)]
+    extension = inspection.extensions.get(found.dist.name)
+    if extension and not found.package.extends_framework:  # The framework's own checks cover those.
+        missing += _unloadable(extension, inspection, extension.libraries, links)
+    return list(dict.fromkeys(missing))
 
 
 def _is_asked_for(found: Present, inspection: Inspection) -> bool:
@@ -107,7 +123,7 @@ def _is_asked_for(found: Present, inspection: Inspection) -> bool:
 
 
 def _only_after_framework(inspection: Inspection, found: Present, missing: list[str]) -> Problem:
-    """It has no clues, so that a log which misses one of the libraries still makes an error of it."""
+    """The finding has no clues, so that a log which misses one of the libraries still makes an error of it."""
     first = f"`import {FRAMEWORK.name}`"
     evidence = tuple(f"the loader finds no {name}, but {first} loads it" for name in missing)
     libraries = _frameworks_libraries(inspection)
@@ -120,39 +136,47 @@ def _only_after_framework(inspection: Inspection, found: Present, missing: list[
 def _missing(inspection: Inspection, found: Present, missing: list[str]) -> Problem:
     summary, evidence = f"{found} needs {some_of(missing)}", tuple(f"the loader finds no {name}" for name in missing)
     severity: Severity = "warning" if found.package.cpu.falls_back else "error"
-    # A release that the variant's libraries cannot serve is replaced by a later one.
-    brought = (
-        not found.variant
-        or any(os.path.basename(path) in missing for path in found.variant.opens)
-        or found.variant.extras
-    )
-    repair = Repair(packages=(found.name + ("" if brought else f">{found.dist.version}"),))
-    if found.variant and found.variant.opens and all(_wheel_folder_with(name, inspection) for name in missing):
-        repair = PIN
     remedy = f"{BY_FIX} to install what it needs, and to make that findable."
+    repair = _providing(inspection, found, missing)
     return Problem("library-missing", severity, summary, evidence, remedy, repair, (found.dist.name,), tuple(missing))
 
 
+def _providing(inspection: Inspection, found: Present, missing: list[str]) -> Repair:
+    variant = found.variant
+    if variant and variant.opens and all(_wheel_folder_with(name, inspection) for name in missing):
+        return PIN  # The libraries are there, and need only be made findable.
+    if not variant or variant.extras or any(os.path.basename(path) in missing for path in variant.opens):
+        return Repair(packages=(found.name,))
+    # A release that the variant's libraries cannot serve is replaced by a later one.
+    return Repair(packages=(f"{found.name}>{found.dist.version}",))
+
+
 def system_libraries(inspection: Inspection) -> Iterator[Problem]:
-    """Libraries that no wheel holds. Where the package came only as a dependency, it may never be imported."""
+    """Libraries that a package links and that no wheel holds."""
     for found in inspection.gpu_packages:
-        extension = inspection.extensions.get(found.dist.name)
-        linked = {name for library in (extension.libraries if extension else ()) for name in library.needed}
+        if not (extension := inspection.extensions.get(found.dist.name)):
+            continue
         for pattern, title in found.package.system.libraries.items():
-            names = sorted(name for name in linked if matches(name, [pattern]))
-            if not names or any(_found_beside_framework(name, inspection) for name in names):
-                continue
-            is_needed = any(f"Requires-Dist: {found.name}" in d.header for d in inspection.distributions.values())
-            remedy = f"Install {title} with your distribution's or conda's packages."
-            evidence = (f"the loader finds none of {some_of(names)}",)
-            severity: Severity = "info" if is_needed else "warning"
-            yield Problem(
-                "library-missing", severity, f"{found} needs {title}", evidence, remedy, None, (found.name,), (*names,)
-            )
+            names = _linked(extension, pattern)
+            if names and not any(_found_beside_framework(name, inspection) for name in names):
+                yield _system_library_missing(inspection, found, title, names)
+
+
+def _linked(extension: Extension, pattern: str) -> list[str]:
+    return sorted({name for library in extension.libraries for name in library.needed if matches(name, [pattern])})
+
+
+def _system_library_missing(inspection: Inspection, found: Present, title: str, names: list[str]) -> Problem:
+    """A package that came only as a dependency may never be imported."""
+    is_dependency = any(f"Requires-Dist: {found.name}" in dist.header for dist in inspection.distributions.values())
+    severity: Severity = "info" if is_dependency else "warning"
+    summary, evidence = f"{found} needs {title}", (f"the loader finds none of {some_of(names)}",)
+    remedy = f"Install {title} with your distribution's or conda's packages."
+    return Problem("library-missing", severity, summary, evidence, remedy, None, (found.name,), tuple(names))
 
 
 def other_packages(inspection: Inspection) -> Iterator[Problem]:
-    """By what importing them would load. What was compiled here is not expected to search the wheels."""
+    """Libraries that importing any other package would load. One that was compiled here searches no wheels."""
     for name, extension in inspection.extensions.items() if inspection.gpus else ():
         if name in inspection.recipes.packages_by_name or extension.linking(FRAMEWORK.library_names):
             continue
@@ -172,30 +196,28 @@ def _other_missing(inspection: Inspection, extension: Extension, missing: list[s
 
 def named_by_log(log: str, inspection: Inspection) -> Iterator[Problem]:
     """A GPU library that the log calls missing is a fault, however optional it would be without the log."""
-    lines = (
-        line
-        for line in log.splitlines()
-        if re.search(
-            r"cannot open|not found|[Cc]ould not (load|find)|[Uu]nable to load|[Ff]ail\w+ (to load|finding)", line
-        )
-    )
-    for soname in dict.fromkeys(name for line in lines for name in re.findall(r"lib[\w+-]+\.so(?:\.\d+)*", line)):
-        if not (is_gpu_library(soname, inspection.recipes) or soname.startswith("libnv")):
+    for soname in _called_missing(log):
+        if not is_gpu_library(soname, inspection.recipes) and not soname.startswith("libnv"):
             continue
-        users = [name for name, extension in inspection.extensions.items() if extension.linking([soname])]
         lying = _wheel_folder_with(soname, inspection)
-        if not lying and _search_finds(soname, inspection):
-            continue
-        evidence = (
-            f"it lies in {lying}, where that program does not look" if lying else f"the loader finds no {soname}",
-            *(f"{name} links it" for name in users),
-        )
-        remedy = "Install the wheel that holds it, or a release of the package that needs none, with `gpuenv add`."
-        if lying:
-            remedy = f"Put {lying} on {LIBRARY_PATH} for that program."
-        yield Problem(
-            "library-missing", "error", f"the log misses {soname}", evidence, remedy, None, tuple(users), (soname,)
-        )
+        if lying or not _search_finds(soname, inspection):
+            yield _missed_by_log(inspection, soname, lying)
+
+
+def _called_missing(log: str) -> list[str]:
+    lines = filter(_COMPLAINT.search, log.splitlines())
+    return list(dict.fromkeys(name for line in lines for name in re.findall(r"lib[\w+-]+\.so(?:\.\d+)*", line)))
+
+
+def _missed_by_log(inspection: Inspection, soname: str, lying: Path | None) -> Problem:
+    users = tuple(name for name, extension in inspection.extensions.items() if extension.linking([soname]))
+    seen = f"the loader finds no {soname}"
+    remedy = "Install the wheel that holds it, or a release of the package that needs none, with `gpuenv add`."
+    if lying:
+        seen = f"it lies in {lying}, where that program does not look"
+        remedy = f"Put {lying} on {LIBRARY_PATH} for that program."
+    evidence = (seen, *(f"{name} links it" for name in users))
+    return Problem("library-missing", "error", f"the log misses {soname}", evidence, remedy, None, users, (soname,))
 
 
 CHECKS = (known_packages, system_libraries, other_packages)

@@ -19,7 +19,7 @@ from gpuenv.facts.wheels import facts_of_binaries
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
-from gpuenv.model.vendors import BACKEND_OF, CPU
+from gpuenv.model.vendors import BACKEND_OF
 from gpuenv.rules.code import PTX
 from gpuenv.rules.fit import misfits, unserved_gpus
 from gpuenv.rules.lines import line_of
@@ -30,7 +30,7 @@ _NAME = FRAMEWORK.name
 
 
 def reinstalling(inspection: Inspection, requirement: Requirement | str) -> Repair | None:
-    """From where the installed framework came, if it is one of the vendor's own packages."""
+    """The repair that installs this again. A vendor's own package comes from where the framework came."""
     text = str(requirement).partition(";")[0]
     if "+" not in text and not matches(name_of(text), inspection.recipes.names(VENDOR_WHEELS)):
         return Repair(pypi=(text,))
@@ -50,16 +50,8 @@ def framework_needs(inspection: Inspection) -> tuple[set[str], list[Requirement]
 
 def overlaps(inspection: Inspection) -> Iterator[Problem]:
     """GPU packages that own the same files."""
-    watched = {dist.name: dist for dist in (*inspection.named("gpu-stack"), *inspection.named("variants"))}
-    watched |= {name: dist for name, dist in inspection.distributions.items() if name.startswith(_NAME)}
-    watched |= {
-        name: inspection.distributions[name]
-        for group in collisions(inspection.distributions, inspection.recipes)
-        for name in group
-    }
-    watched = {name: dist for name, dist in watched.items() if name in inspection.environment.distributions}
-    for pair, paths in _clashes(watched.values()).items():
-        both = [watched[name] for name in pair]
+    for pair, paths in _clashes(_watched(inspection)).items():
+        both = [inspection.distributions[name] for name in pair]
         keep = _one_to_keep(inspection, both)
         repair = _in_place_of(inspection, keep, pair) if keep else None
         pip = f"{shlex.quote(str(inspection.prefix.interpreter))} -m pip"
@@ -69,6 +61,16 @@ def overlaps(inspection: Inspection) -> Iterator[Problem]:
         more = f" and {len(paths) - 1} more files" if paths[1:] else ""
         summary, evidence = f"{pair[0]} and {pair[1]} overwrite each other's files", f"both list {paths[0]}{more}"
         yield Problem("packages-overlap", "error", summary, (*versions_of(both), evidence), remedy, repair, pair)
+
+
+def _watched(inspection: Inspection) -> list[Distribution]:
+    """The environment's own distributions that are known to come in builds which overwrite each other."""
+    installed = inspection.distributions
+    names = [dist.name for dist in (*inspection.named("gpu-stack"), *inspection.named("variants"))]
+    names += (name for name in installed if name.startswith(_NAME))
+    for group in collisions(installed, inspection.recipes):
+        names += group
+    return [installed[name] for name in dict.fromkeys(names) if name in inspection.environment.distributions]
 
 
 def _clashes(distributions: Iterable[Distribution]) -> dict[tuple[str, str], list[str]]:
@@ -90,18 +92,30 @@ def _may_be_shared(path: str) -> bool:
 
 
 def _one_to_keep(inspection: Inspection, pair: list[Distribution]) -> Distribution | None:
-    """The one that the framework needs or goes with, else the backend's own, else one that is no other backend's."""
-    sets = inspection.recipes.package_set
-    marks = {name: sets[f"{name}-variants"].names for name in BACKEND_OF.values() if f"{name}-variants" in sets}
-    for candidates in (
-        [dist for dist in pair if dist.name in framework_needs(inspection)[0]],
-        [dist for dist in pair if _is_on_the_frameworks_line(inspection, dist)],
-        [dist for dist in pair if matches(dist.name, marks.get(inspection.backend or CPU, ()))],
-        [dist for dist in pair if inspection.backend and not any(matches(dist.name, m) for m in marks.values())],
-    ):
-        if len(candidates) == 1:
-            return candidates[0]
+    """The first of these preferences that singles out one of the two decides."""
+    for prefers in (_framework_needs_it, _is_on_the_frameworks_line, _is_this_backends, _is_no_backends):
+        preferred = [dist for dist in pair if prefers(inspection, dist)]
+        if len(preferred) == 1:
+            return preferred[0]
     return None
+
+
+def _framework_needs_it(inspection: Inspection, dist: Distribution) -> bool:
+    return dist.name in framework_needs(inspection)[0]
+
+
+def _is_this_backends(inspection: Inspection, dist: Distribution) -> bool:
+    return inspection.backend in _backends_that_claim(inspection, dist)
+
+
+def _is_no_backends(inspection: Inspection, dist: Distribution) -> bool:
+    return bool(inspection.backend) and not _backends_that_claim(inspection, dist)
+
+
+def _backends_that_claim(inspection: Inspection, dist: Distribution) -> list[str]:
+    sets = inspection.recipes.package_set
+    listing = [name for name in BACKEND_OF.values() if f"{name}-variants" in sets]
+    return [name for name in listing if matches(dist.name, sets[f"{name}-variants"].names)]
 
 
 def _is_on_the_frameworks_line(inspection: Inspection, dist: Distribution) -> bool:
@@ -127,24 +141,34 @@ def moved_dependencies(inspection: Inspection) -> Iterator[Problem]:
 
 def lost_libraries(inspection: Inspection) -> Iterator[Problem]:
     """Uninstalling one of two overlapping wheels takes the other's files along."""
-    installed, stack = inspection.installed, inspection.recipes.names("gpu-stack")
-    if not installed or installed.conda_owned or inspection.backend not in (None, installed.backend):
-        return
-    reached, unmet = framework_needs(inspection)
-    for dist in (inspection.distributions[name] for name in sorted(reached) if matches(name, (_NAME, *stack))):
+    installed = inspection.installed
+    if installed and not installed.conda_owned and inspection.backend in (None, installed.backend):
+        yield from _lost_files(inspection)
+        yield from _lost_wheels(inspection)
+
+
+def _lost_files(inspection: Inspection) -> Iterator[Problem]:
+    for name in sorted(framework_needs(inspection)[0]):
+        if not matches(name, (_NAME, *inspection.recipes.names("gpu-stack"))):
+            continue
+        dist = inspection.distributions[name]
         if lost := [file for file in libraries_of(dist) if not file.exists()]:
-            yield _damaged(
-                f"{dist.name} has lost files", f"{lost[0]} is missing", _in_place_of(inspection, dist, (dist.name,))
-            )
-    absent = [
-        need for need in unmet if matches(name := normalise(need.name), stack) and name not in inspection.distributions
-    ]
-    # A wheel that is not installed matters only if the framework's libraries really lack something.
-    if absent and (unresolved := _unresolved(inspection)):
-        repairs = [reinstalling(inspection, need) for need in absent]
-        repair = functools.reduce(operator.or_, filter(None, repairs)) if all(repairs) else None
-        summary = f"{_NAME} needs {absent[0].name}, which is not installed"
-        yield _damaged(summary, f"the loader finds no {', '.join(unresolved)}", repair)
+            yield _damaged(f"{name} has lost files", f"{lost[0]} is missing", _in_place_of(inspection, dist, (name,)))
+
+
+def _lost_wheels(inspection: Inspection) -> Iterator[Problem]:
+    """A wheel that is not installed matters only if the framework's libraries really lack something."""
+    absent = []
+    for need in framework_needs(inspection)[1]:
+        name = normalise(need.name)
+        if matches(name, inspection.recipes.names("gpu-stack")) and name not in inspection.distributions:
+            absent.append(need)
+    if not absent or not (unresolved := _unresolved(inspection)):
+        return
+    repairs = [reinstalling(inspection, need) for need in absent]
+    repair = functools.reduce(operator.or_, filter(None, repairs)) if all(repairs) else None
+    summary = f"{_NAME} needs {absent[0].name}, which is not installed"
+    yield _damaged(summary, f"the loader finds no {', '.join(unresolved)}", repair)
 
 
 def _unresolved(inspection: Inspection) -> list[str]:

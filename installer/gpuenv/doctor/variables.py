@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from gpuenv.backends import GPU_BACKENDS, backend_named
 from gpuenv.backends.protocol import Backend
+from gpuenv.catalog.entries import Variable
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import PIN, versions_of
 from gpuenv.host.toolkits import TOOLKIT_KINDS
+from gpuenv.model.host import Toolkit
 from gpuenv.model.problem import BY_FIX, Problem, Severity
 from gpuenv.model.vendors import RUNTIME_TITLES
 from gpuenv.plan.arch_flag import list_fault
@@ -23,19 +25,21 @@ def stray_toolkits(inspection: Inspection) -> Iterator[Problem]:
 
 
 def _leftovers(inspection: Inspection, own: Backend, other: Backend) -> Iterator[Problem]:
-    recipes, kind, quirk = inspection.recipes, TOOLKIT_KINDS[other.name], f"misled-by-{other.name}"
-    layouts = ("system", "distribution", "stray", "conda")
-    strays = [kit for kit in inspection.host.toolkits if kit.backend == other.name and kit.layout in layouts]
-    pointers = [name for name in (*kind.home_variables, *kind.other_variables) if inspection.variables.get(name)]
+    recipes, quirk = inspection.recipes, f"misled-by-{other.name}"
+    strays, pointers = _strays(inspection, other), _pointers(inspection, other)
     switch = recipes.quirk[quirk].variable
     setting = inspection.variables.get(switch, "").lower()
-    contradicts, pinned = (setting == backend.variables(recipes)[switch].value for backend in (other, own))
+    contradicts = setting == other.variables(recipes)[switch].value
+    pinned = setting == own.variables(recipes)[switch].value
     if not strays and not pointers and not contradicts:
         return
-    evidence = [f"{kit.path} holds {os.path.basename(kit.compiler or 'no compiler')} ({kit.layout})" for kit in strays]
-    evidence += map(inspection.setting, [*pointers, *([switch] if setting else [])])
-    victim = inspection.distributions.get(recipes.quirk[quirk].package) if contradicts else None
-    if not contradicts and not pinned and other.toolchains.tempts(inspection, strays):
+    evidence = [*map(_what_it_holds, strays), *map(inspection.setting, pointers)]
+    if setting:
+        evidence.append(inspection.setting(switch))
+    victim = None
+    if contradicts:
+        victim = inspection.distributions.get(recipes.quirk[quirk].package)
+    elif not pinned and other.toolchains.tempts(inspection, strays):
         victim = inspection.affected_by(quirk)
     title = f"a {RUNTIME_TITLES[other.name]} toolkit or setting is present, and the backend is {own.name}"
     if victim:
@@ -46,26 +50,44 @@ def _leftovers(inspection: Inspection, own: Backend, other: Backend) -> Iterator
         yield Problem("stray-toolkit", "info", title, tuple(evidence), f"Nothing to do: {why}.")
 
 
+def _strays(inspection: Inspection, other: Backend) -> list[Toolkit]:
+    layouts = ("system", "distribution", "stray", "conda")
+    return [kit for kit in inspection.host.toolkits if kit.backend == other.name and kit.layout in layouts]
+
+
+def _pointers(inspection: Inspection, other: Backend) -> list[str]:
+    kind = TOOLKIT_KINDS[other.name]
+    return [name for name in (*kind.home_variables, *kind.other_variables) if inspection.variables.get(name)]
+
+
+def _what_it_holds(toolkit: Toolkit) -> str:
+    return f"{toolkit.path} holds {os.path.basename(toolkit.compiler or 'no compiler')} ({toolkit.layout})"
+
+
 def arch_lists(inspection: Inspection) -> Iterator[Problem]:
     """A target list of the user's that is malformed, or leaves out a GPU."""
     if not inspection.targets or not inspection.backend:
         return
-    backend, state = backend_named(inspection.backend), inspection.state
+    backend = backend_named(inspection.backend)
     # Under an override, the list may rightly name the target that the GPU is presented as.
     wanted = () if backend.presented_as(inspection.variables, inspection.targets) else inspection.compile_targets
     severity: Severity = "error" if inspection.consumers else "warning"
     for name, variable in backend.variables(inspection.recipes).items():
-        value = inspection.variables.get(name)
-        if (
-            variable.value != "{archs}"
-            or variable.prepend
-            or not value
-            or (state and value == state.activation.values.get(name))
-        ):
+        if not (value := _users_own_list(inspection, name, variable)):
             continue
         if fault := list_fault(value, variable, wanted, inspection.recipes):
             remedy = f"{BY_FIX} to set it at activation."
             yield Problem("arch-list-wrong", severity, f"{name} {fault}", (inspection.setting(name),), remedy, PIN)
+
+
+def _users_own_list(inspection: Inspection, name: str, variable: Variable) -> str | None:
+    """The variable's value, if it is a list of targets that gpuenv did not set."""
+    value, state = inspection.variables.get(name), inspection.state
+    if variable.value != "{archs}" or variable.prepend:
+        return None
+    if state and value == state.activation.values.get(name):
+        return None
+    return value
 
 
 CHECKS = (stray_toolkits, arch_lists)

@@ -1,10 +1,11 @@
 """Every GPU package that the recipes know, by the rules that `install` and `add` ask."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.requirements import Requirement
 
+from gpuenv.catalog.package_entries import Variant
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.doctor.fit import misfits_here, old_driver
 from gpuenv.environment.distributions import Distribution, allows, matches, name_of, normalise, source_folder
@@ -15,7 +16,7 @@ from gpuenv.facts.reports import versions_of
 from gpuenv.facts.wheels import facts_of_binaries, facts_of_package
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
-from gpuenv.model.builds import Runtime
+from gpuenv.model.builds import InstalledBuild, Runtime
 from gpuenv.model.needs import Misfit
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.model.vendors import CPU
@@ -43,18 +44,21 @@ def _on_gpus(inspection: Inspection) -> list[Present]:
 
 def cpu_builds(inspection: Inspection) -> Iterator[Problem]:
     """A CPU build beside a GPU that it could use."""
-    wishes = inspection.situation.intent.wanted.wishes
-    if all((entry := inspection.recipes.arch(arch)) and entry.display_only for arch in inspection.targets):
+    if inspection.has_only_display_gpus:
         return
     for found in _on_gpus(inspection):
-        chosen = any(wish.name == found.name and set(wish.extras) & set(found.package.cpu.extras) for wish in wishes)
         signs = [variant.sign for variant in found.package.variants if variant.backend == inspection.backend]
-        if found.lacks_gpu_part and signs and not chosen:
+        if found.lacks_gpu_part and signs and not _was_asked_for_the_cpu(found, inspection):
             evidence = (f"{found} is installed, with no {signs[-1].removeprefix('*/').rstrip('*')}",)
             summary = f"{found.name} is a CPU build, and will not use the GPU"
             yield Problem(
                 "package-cpu-build", "warning", summary, evidence, _OTHER_VARIANT, _refit(found), (found.dist.name,)
             )
+
+
+def _was_asked_for_the_cpu(found: Present, inspection: Inspection) -> bool:
+    wishes = inspection.situation.intent.wanted.wishes
+    return any(wish.name == found.name and set(wish.extras) & set(found.package.cpu.extras) for wish in wishes)
 
 
 def variants(inspection: Inspection) -> Iterator[Problem]:
@@ -88,30 +92,37 @@ def _beyond_its_limits(
 def parts(inspection: Inspection) -> Iterator[Problem]:
     """Parts of a package that differ in version, and GPU libraries that are too old for it."""
     for found in _on_gpus(inspection):
-        own = [
-            dist
-            for name, dist in inspection.distributions.items()
-            if matches(name, (*found.package.parts, *found.signs))
-        ]
-        evidence = [text for dist in (found.dist, *own) for text in _unmet(inspection, found, dist)]
-        strays = [
-            dist
-            for dist in own
-            if numbers(dist.version)[:3] != numbers(found.dist.version)[:3]
-            and not _is_required_by(found.dist, dist, own)
-        ]
+        if not found.variant:
+            continue
+        own = [dist for dist in inspection.distributions.values() if _is_part(dist, found)]
+        evidence: list[str] = []
+        for dist in (found.dist, *own):
+            evidence += _unmet(inspection, found, found.variant, dist)
+        strays = _of_another_release(found.dist, own)
         evidence += (f"{dist.name} is {dist.version}" for dist in strays)
-        evidence += _against_the_recipes(inspection, found)
-        if evidence and found.variant:
+        evidence += _against_the_recipes(inspection, found.variant)
+        if evidence:
             summary = f"{found} does not go with the parts and libraries beside it"
             repair = _refit(found) | Repair(replace=tuple(dist.name for dist in strays))
             yield _problem("package-dependency", found, summary, dict.fromkeys(evidence), repair)
 
 
-def _against_the_recipes(inspection: Inspection, found: Present) -> Iterator[str]:
-    """What its own metadata does not say: a part that is an empty release, or a sibling of another release."""
-    needs = found.variant.requires if found.variant else ()
-    for text in (text for text in needs if found.variant and name_of(text) in found.variant.from_index):
+def _is_part(dist: Distribution, found: Present) -> bool:
+    return matches(dist.name, (*found.package.parts, *found.signs))
+
+
+def _of_another_release(main: Distribution, own: list[Distribution]) -> list[Distribution]:
+    """The parts whose version is not the package's. Where one is required, the requirement says whether it fits."""
+    headers = "\n".join(dist.header for dist in (main, *own))
+    unrequired = [dist for dist in own if f"Requires-Dist: {dist.name}" not in headers]
+    return [dist for dist in unrequired if numbers(dist.version)[:3] != numbers(main.version)[:3]]
+
+
+def _against_the_recipes(inspection: Inspection, variant: Variant) -> Iterator[str]:
+    """A part from another index that is absent or an empty release, which the package's metadata does not show."""
+    for text in variant.requires:
+        if name_of(text) not in variant.from_index:
+            continue
         there = inspection.distributions.get(name_of(text))
         if not there or not allows(Requirement(text), there.version):
             yield f"it needs {text}, and {there.version if there else 'none'} is installed"
@@ -120,15 +131,23 @@ def _against_the_recipes(inspection: Inspection, found: Present) -> Iterator[str
 def unusable_releases(inspection: Inspection) -> Iterator[Problem]:
     """An empty release that holds the name, and one that the recipes exclude."""
     for found in _on_gpus(inspection):
-        excluded = (
-            text for text in (found.variant.constraints if found.variant else ()) if name_of(text) == found.name
-        )
-        if numbers(found.dist.version)[:3] == (0, 0, 0) and found.package.floor and not source_folder(found.dist):
+        if _is_placeholder(found):
             summary, repair = f"{found} is an empty placeholder", _refit(found, f">={found.package.floor}")
             yield _problem("placeholder-package", found, summary, versions_of([found.dist]), repair)
-        elif text := next((text for text in excluded if not is_met_or_absent(text, inspection.distributions)), None):
+        elif text := _constraint_that_excludes(found, inspection):
             summary = f"{found} is known not to work on a GPU"
             yield _problem("known-bad", found, summary, [f"the recipes ask for {text}"], Repair(packages=(text,)))
+
+
+def _is_placeholder(found: Present) -> bool:
+    return numbers(found.dist.version)[:3] == (0, 0, 0) and bool(found.package.floor) and not source_folder(found.dist)
+
+
+def _constraint_that_excludes(found: Present, inspection: Inspection) -> str | None:
+    for text in found.variant.constraints if found.variant else ():
+        if name_of(text) == found.name and not is_met_or_absent(text, inspection.distributions):
+            return text
+    return None
 
 
 def sent_to_the_cpu(inspection: Inspection) -> Iterator[Problem]:
@@ -140,26 +159,23 @@ def sent_to_the_cpu(inspection: Inspection) -> Iterator[Problem]:
                 yield Problem("mask-hides-gpus", "warning", summary, (inspection.setting(name),), remedy)
 
 
-def _is_required_by(main: Distribution, part: Distribution, others: list[Distribution]) -> bool:
-    """Then the requirement, not the version, says whether it fits."""
-    return any(f"Requires-Dist: {part.name}" in dist.header for dist in (main, *others))
-
-
-def _unmet(inspection: Inspection, found: Present, dist: Distribution) -> Iterator[str]:
-    recipes, variant = inspection.recipes, found.variant
-    extras = (
-        (variant.extras if variant else ())
-        if dist is found.dist
-        else re.findall(r"""extra == ["']([\w.-]+)""", dist.header)
-    )
+def _unmet(inspection: Inspection, found: Present, variant: Variant, dist: Distribution) -> Iterator[str]:
+    """The package is judged with its variant's extras, and a part of it with all of its own."""
+    extras: Sequence[str] = variant.extras
+    if dist is not found.dist:
+        extras = re.findall(r"""extra == ["']([\w.-]+)""", dist.header)
     for need in dist.requirements(inspection.prefix.python or "", extras):
         there = inspection.distributions.get(normalise(need.name))
-        if not there or allows(need, there.version):
-            continue
-        is_sibling = recipes.packages_by_name.get(there.name, ("", None))[1] is found.package
-        is_part = is_sibling or matches(there.name, (*found.package.parts, *found.signs))
-        if is_part or (matches(there.name, recipes.names("guarded")) and _is_too_old(there, need, recipes)):
+        if there and not allows(need, there.version) and _breaks(found, there, need, inspection.recipes):
             yield f"{dist.name} {dist.version} needs {need.name}{need.specifier}, and {there.version} is installed"
+
+
+def _breaks(found: Present, there: Distribution, need: Requirement, recipes: Recipes) -> bool:
+    """An unmet requirement matters if it is on a part or a sibling of the package, or on a library that is too old."""
+    is_sibling = recipes.packages_by_name.get(there.name, ("", None))[1] is found.package
+    if is_sibling or _is_part(there, found):
+        return True
+    return matches(there.name, recipes.names("guarded")) and _is_too_old(there, need, recipes)
 
 
 def _is_too_old(library: Distribution, need: Requirement, recipes: Recipes) -> bool:
@@ -191,39 +207,45 @@ def libraries_without_code(inspection: Inspection) -> Iterator[Problem]:
 def libraries_per_runtime(inspection: Inspection) -> Iterator[Problem]:
     """A package that picks its library by the framework's runtime, and has none for it."""
     installed = inspection.installed
+    if not installed or installed.backend != inspection.backend:
+        return
     for found in _on_gpus(inspection):
-        template = found.package.picks_library.name
-        if not template or not installed or installed.backend != inspection.backend:
+        if not found.package.picks_library.name:
             continue
         names = [file.name for file in libraries_of(found.dist)]
-        for variable in (name for name in found.package.picks_library.variables if inspection.variables.get(name)):
-            if template.format(
-                backend=installed.backend, digits=inspection.variables[variable]
-            ) not in names or not inspection.variables[variable].startswith(str(major_of(installed.runtime))):
-                summary, remedy = (
-                    f"{variable} sends {found.name} to a library that does not fit",
-                    f"{BY_FIX} to clear it at activation.",
-                )
-                yield Problem(
-                    "library-missing",
-                    "error",
-                    summary,
-                    (inspection.setting(variable),),
-                    remedy,
-                    Repair(sets=((variable, ""),)),
-                    (found.name,),
-                )
-        nearest = at_least(found.dist.version, found.package.picks_library.nearest_from)
-        digits = f"{major_of(installed.runtime)}*" if nearest else major_minor(installed.runtime).replace(".", "")
-        wanted = template.format(
-            backend=installed.backend,
-            digits="*" if nearest and not inspection.recipes.libraries[installed.backend].named_by_major else digits,
-        )
+        yield from _misleading_variables(inspection, found, installed, names)
+        wanted = _picked_library(found, installed, inspection.recipes)
         if names and not any(matches(name, [wanted]) for name in names):
             summary = f"{found} has no library for {Runtime(installed.backend, installed.runtime)}"
-            yield _problem(
-                "library-missing", found, summary, [f"it would load {wanted}"], _refit(found, f">{found.dist.version}")
-            )
+            repair = _refit(found, f">{found.dist.version}")
+            yield _problem("library-missing", found, summary, [f"it would load {wanted}"], repair)
+
+
+def _picked_library(found: Present, installed: InstalledBuild, recipes: Recipes) -> str:
+    """A pattern for the libraries that the package would accept beside this framework."""
+    picked = found.package.picks_library
+    if not at_least(found.dist.version, picked.nearest_from):
+        digits = major_minor(installed.runtime).replace(".", "")
+    elif recipes.libraries[installed.backend].named_by_major:
+        digits = f"{major_of(installed.runtime)}*"
+    else:
+        digits = "*"
+    return picked.name.format(backend=installed.backend, digits=digits)
+
+
+def _misleading_variables(
+    inspection: Inspection, found: Present, installed: InstalledBuild, names: list[str]
+) -> Iterator[Problem]:
+    picked = found.package.picks_library
+    for variable in picked.variables:
+        if not (digits := inspection.variables.get(variable)):
+            continue
+        exists = picked.name.format(backend=installed.backend, digits=digits) in names
+        if not exists or not digits.startswith(str(major_of(installed.runtime))):
+            summary = f"{variable} sends {found.name} to a library that does not fit"
+            remedy, repair = f"{BY_FIX} to clear it at activation.", Repair(sets=((variable, ""),))
+            evidence = (inspection.setting(variable),)
+            yield Problem("library-missing", "error", summary, evidence, remedy, repair, (found.name,))
 
 
 def unknown_packages(inspection: Inspection) -> Iterator[Problem]:

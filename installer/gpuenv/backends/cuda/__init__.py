@@ -1,4 +1,4 @@
-"""NVIDIA."""
+"""The backend for NVIDIA GPUs."""
 
 from collections.abc import Mapping
 

@@ -18,6 +18,7 @@ from gpuenv.facts.reports import (
     compiler_problem,
     versions_of,
 )
+from gpuenv.model.host import Toolkit
 from gpuenv.model.problem import BY_FIX, Problem, Repair
 from gpuenv.versions import first_dotted, major_minor, major_of
 
@@ -25,7 +26,7 @@ _LINUX_DRIVERS = ("lib/*-linux-gnu/libcuda.so.[0-9][0-9][0-9].*", "lib*/libcuda.
 
 
 def driver_change(inspection: Inspection) -> Iterator[Problem]:
-    """It may be meant. Where it breaks something, other checks say so."""
+    """A driver of another branch than at install. That may be meant, and other checks say what it breaks."""
     state, driver = inspection.state, inspection.host.nvidia_driver
     if state and state.driver and driver and driver.version and major_of(driver.version) != major_of(state.driver):
         evidence = (f"it was {state.driver} at install, and is {driver.version}",)
@@ -34,7 +35,7 @@ def driver_change(inspection: Inspection) -> Iterator[Problem]:
 
 
 def linux_driver_in_wsl(inspection: Inspection) -> Iterator[Problem]:
-    """It shadows the one that Windows passes in."""
+    """A Linux driver inside WSL, which shadows the one that Windows passes in."""
     if not inspection.host.wsl:
         return
     # A container is given Windows' own library in the same folder. That one has the version of the driver that answers.
@@ -131,7 +132,7 @@ def ptxas(inspection: Inspection) -> Iterator[Problem]:
 
 
 def _bundled_ptxas_problem(inspection: Inspection) -> str | None:
-    """Later releases bundle a second one for the newest GPUs."""
+    """Later releases of Triton bundle a second ptxas for the newest GPUs."""
     folder = inspection.distributions["triton"].info.parent / "triton/backends/nvidia/bin"
     versions = [version for program in folder.glob("ptxas*") if (version := _release_of(inspection, str(program)))]
     lacking = [
@@ -174,20 +175,26 @@ def _ptxas_problem(inspection: Inspection, path: str) -> str | None:
 def host_compiler(inspection: Inspection) -> Iterator[Problem]:
     """A C++ compiler that nvcc rejects."""
     toolkit = inspection.working_toolkit
-    if not toolkit or not toolkit.version or not (inspection.builds_gpu_code or inspection.host.compilers):
+    if not toolkit or not (inspection.builds_gpu_code or inspection.host.compilers):
         return
-    if any(not compiler.version for compiler in inspection.host.compilers if compiler.source in ("CC", "CXX")) and (
-        inspection.consumers or inspection.named("c-consumers")
-    ):
-        return  # A variable names a program that is gone, which has a finding of its own.
-    if pinned := inspection.toolchain and inspection.toolchain.host_cxx:
-        problem = None if os.path.exists(pinned.path) else f"the pinned {pinned.path} is gone"
-    else:
-        limits = limits_of(toolkit.version, toolkit.max_gcc, inspection.recipes)
-        problem = default_problem(inspection.host, toolkit.version, limits, strict=False)
-    if problem:
+    if not _is_reported_as_gone(inspection) and (problem := _host_compiler_problem(inspection, toolkit)):
         summary = "nvcc cannot use the host's C++ compiler"
         yield compiler_problem(inspection, "host-compiler-unfit", summary, problem, f"builds take {toolkit.compiler}")
+
+
+def _is_reported_as_gone(inspection: Inspection) -> bool:
+    """Where something would run it, a compiler that a variable names and that is gone has a finding of its own."""
+    named = [compiler for compiler in inspection.host.compilers if compiler.source in ("CC", "CXX")]
+    is_gone = any(not compiler.version for compiler in named)
+    return is_gone and bool(inspection.consumers or inspection.named("c-consumers"))
+
+
+def _host_compiler_problem(inspection: Inspection, toolkit: Toolkit) -> str | None:
+    if pinned := inspection.toolchain and inspection.toolchain.host_cxx:
+        return None if os.path.exists(pinned.path) else f"the pinned {pinned.path} is gone"
+    version = toolkit.version or ""
+    limits = limits_of(version, toolkit.max_gcc, inspection.recipes)
+    return default_problem(inspection.host, version, limits, strict=False)
 
 
 ANYWHERE: tuple[Check, ...] = (driver_change,)

@@ -30,7 +30,7 @@ def was_given_no_gpu(host: Host) -> bool:
 
 
 def drivers_to_plan_for(situation: Situation, targets: Sequence[str]) -> tuple[Driver, ...]:
-    """The one that was named, else those of the target machines."""
+    """The driver that was named, else those of the target machines."""
     hosts, named = situation.target_hosts, situation.intent.driver
     if named is not None:
         drivers = {Driver(_parse(named), windows=all(host.wsl for host in hosts))}
@@ -106,7 +106,7 @@ def _jetpack_misfit(major: int, l4t: str, recipes: Recipes) -> Misfit | None:
 
 
 def driver_fault(host: Host) -> str | None:
-    """For a plan's warning or a stage's detail."""
+    """What is wrong with the driver, with the cure, for a plan's warning or a stage's detail."""
     driver = host.nvidia_driver
     if not driver or driver.state in ("fine", "absent"):
         return None
@@ -117,7 +117,7 @@ def driver_fault(host: Host) -> str | None:
 
 
 def nvidia_cure(driver: NvidiaDriver, host: Host) -> str:
-    """For a driver that is there and does not work."""
+    """The cure for a driver that is there and does not work."""
     if host.jetson:
         return "The driver comes with JetPack; reinstall or upgrade that. A container needs `--runtime nvidia`"
     if host.wsl:
@@ -129,13 +129,17 @@ def nvidia_cure(driver: NvidiaDriver, host: Host) -> str:
         )
     if driver.mounted_at and driver.state == "broken" and driver.status is None:
         return f"They lie in {driver.mounted_at}. Run `gpuenv fix` to put that on the loader's path"
-    if host.container and driver.status == 999:
-        return "Restart the container: it has lost its GPUs, as happens after `systemctl daemon-reload` on the host"
     if host.container:
-        return "Start the container with its GPUs and the host's own libraries (`--gpus all`; Apptainer: `--nv`)"
+        return _container_cure(driver)
     if driver.state == "mismatched":
         return "Reboot to load the upgraded module"
     return "Reinstall the driver with your distribution's packages, then reboot"
+
+
+def _container_cure(driver: NvidiaDriver) -> str:
+    if driver.status == 999:
+        return "Restart the container: it has lost its GPUs, as happens after `systemctl daemon-reload` on the host"
+    return "Start the container with its GPUs and the host's own libraries (`--gpus all`; Apptainer: `--nv`)"
 
 
 def driver_advice(inspection: Inspection) -> str:

@@ -25,20 +25,32 @@ def limits_of(version: str, own_max_gcc: int | None, recipes: Recipes) -> CudaRe
 
 
 def _unfit(compiler: HostCompiler, host: Host, cuda: str, limits: CudaRelease, strict: bool = True) -> str | None:
-    """Without `strict`, only what nvcc itself is sure to reject."""
-    name = f"{compiler.path} is {compiler.family} {compiler.version}"
+    """Why nvcc should not use this compiler. Without `strict`, only what nvcc itself is sure to reject counts."""
     if compiler.family == "gcc" and major_of(compiler.version) > limits.max_gcc:
-        return f"{name}, and nvcc {cuda} accepts gcc up to {limits.max_gcc}"
+        return f"{_identity(compiler)}, and nvcc {cuda} accepts gcc up to {limits.max_gcc}"
     if not compiler.complete:
         return f"{compiler.path} cannot compile C++"
-    if strict and compiler.family == "gcc" and major_of(compiler.version) < limits.min_gcc:
-        return f"{name}, and extensions need gcc {limits.min_gcc} or newer"
-    if strict and compiler.family == "clang" and os.path.basename(compiler.path) != "c++":
-        return f"{name}, and nvcc's limits for clang are not known"
-    # conda's gcc reads its own, older headers.
-    if limits.max_glibc and numbers(host.glibc or "")[:2] > numbers(limits.max_glibc) and not compiler.conda:
+    if strict and (doubt := _doubt_about(compiler, limits)):
+        return doubt
+    if _glibc_is_too_new(host, limits) and not compiler.conda:  # conda's gcc reads its own, older headers.
         return f"nvcc {cuda} cannot read the headers of glibc {host.glibc}"
     return None
+
+
+def _doubt_about(compiler: HostCompiler, limits: CudaRelease) -> str | None:
+    if compiler.family == "gcc" and major_of(compiler.version) < limits.min_gcc:
+        return f"{_identity(compiler)}, and extensions need gcc {limits.min_gcc} or newer"
+    if compiler.family == "clang" and os.path.basename(compiler.path) != "c++":
+        return f"{_identity(compiler)}, and nvcc's limits for clang are not known"
+    return None
+
+
+def _identity(compiler: HostCompiler) -> str:
+    return f"{compiler.path} is {compiler.family} {compiler.version}"
+
+
+def _glibc_is_too_new(host: Host, limits: CudaRelease) -> bool:
+    return bool(limits.max_glibc) and numbers(host.glibc or "")[:2] > numbers(limits.max_glibc)
 
 
 def default_problem(host: Host, cuda: str, limits: CudaRelease, strict: bool = True) -> str | None:
@@ -53,7 +65,7 @@ def default_problem(host: Host, cuda: str, limits: CudaRelease, strict: bool = T
 
 
 def choose_host_cxx(order: Order, cuda: str, limits: CudaRelease, notes: Notebook) -> HostCxx | None:
-    """None means that the default compiler fits, and nothing is pinned."""
+    """The host compiler to pin, or None if the default one fits."""
     host = order.situation.host
     fitting = [cxx for cxx in host.compilers if is_gxx(cxx) and not _unfit(cxx, host, cuda, limits)]
     if pinned := _still_fitting(order, limits, fitting):

@@ -133,10 +133,15 @@ def _unfit(toolkit: Toolkit, order: Order) -> str | None:
             return misfit.text
     if lacking := missing_parts(toolkit, PARTS):
         return f"it lacks {' and '.join(lacking)}"
-    on_every_machine = all(any(kit.path == toolkit.path for kit in host.toolkits) for host in situation.intent.machines)
-    if not on_every_machine and not toolkit.path.startswith(str(order.prefix.path)):
+    if not _is_on_every_machine(toolkit, order):
         return "not every host profile has it"
     return None
+
+
+def _is_on_every_machine(toolkit: Toolkit, order: Order) -> bool:
+    if toolkit.path.startswith(str(order.prefix.path)):
+        return True  # It travels with the environment.
+    return all(any(kit.path == toolkit.path for kit in host.toolkits) for host in order.situation.intent.machines)
 
 
 def _other_release(version: str, order: Order) -> str | None:

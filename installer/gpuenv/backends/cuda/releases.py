@@ -51,7 +51,7 @@ def nvcc_lacks(version: str, listed: Collection[str], targets: Iterable[str], re
 
 
 def release_lacks(version: str, targets: Iterable[str], recipes: Recipes) -> list[str]:
-    """The same, going by the recipes alone. Nothing is held against a release that they do not know."""
+    """The targets that the recipes say this release cannot build. Nothing is held against an unknown release."""
     release = recipes.cuda.get(version)
     return nvcc_lacks(version, archs.sm_names(release.targets), targets, recipes) if release else []
 
@@ -73,17 +73,10 @@ def compile_target(runtime: Runtime, arch: str, recipes: Recipes) -> str | None:
 
 
 def misfits(stack: Stack, needs: Needs, recipes: Recipes) -> list[Misfit]:
-    """The oldest driver that cannot run it, and each GPU that it has no code or no compiler for."""
+    """The oldest driver that cannot run the stack, and each GPU that it has no code or no compiler for."""
     version = stack.runtime.version
     found = [misfit for driver in needs.drivers if (misfit := driver_misfit(version, driver, recipes))][:1]
-    if (
-        stack.build
-        and stack.build.only_on
-        and all(major_of(d.jetson or "") != int(stack.build.only_on) for d in needs.drivers)
-    ):
-        found += (
-            Misfit(arch, f"it is for JetPack {recipes.jetpack[stack.build.only_on].name} alone") for arch in needs.archs
-        )
+    found += _jetpack_misfits(stack.build, needs, recipes)
     for arch in needs.archs:
         target = compile_target(stack.runtime, arch, recipes)
         if not has_code_for(stack.targets, arch, version, recipes):
@@ -91,3 +84,12 @@ def misfits(stack: Stack, needs: Needs, recipes: Recipes) -> list[Misfit]:
         elif target is None or (target != arch and needs.native_compiler):
             found.append(Misfit(arch, f"nvcc {version} cannot build {arch}"))
     return found
+
+
+def _jetpack_misfits(build: Build | None, needs: Needs, recipes: Recipes) -> list[Misfit]:
+    """A build for one JetPack serves no GPU of any other machine."""
+    if not build or not build.only_on:
+        return []
+    if any(major_of(driver.jetson or "") == int(build.only_on) for driver in needs.drivers):
+        return []
+    return [Misfit(arch, f"it is for JetPack {recipes.jetpack[build.only_on].name} alone") for arch in needs.archs]

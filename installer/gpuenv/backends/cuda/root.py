@@ -25,40 +25,46 @@ _PROGRAMS = "nvcc ptxas nvlink fatbinary cudafe++ bin2c crt __nvcc_device_query 
 
 
 def cuda_root(toolchain: Toolchain, prefix: Prefix, system: System) -> Tree:
-    """Links into the toolkit and the wheels, with what builds expect and the wheels lack."""
-    base, environ = Path(toolchain.base), system.environ
-    parts = cuda_parts(system, toolchain.base)
+    """A root of links into the toolkit and the wheels, with what builds expect and the wheels lack."""
+    base, parts = Path(toolchain.base), cuda_parts(system, toolchain.base)
     lacking = missing_parts(Toolkit("cuda", "gpuenv", toolchain.base, parts=parts), PARTS)
     if lacking or not (base / "bin/nvcc").exists():
         raise GpuenvError(
             f"the CUDA toolkit at {base} lacks {' and '.join(lacking) or 'nvcc'}", "Reinstall its packages."
         )
-    include, lib = Path(parts["include"]), Path(parts["lib"])
-    wheels = _wheel_folders(prefix, numbers(toolchain.version)[0])
-    tree: Tree = {
-        f"bin/{name}": Link(base / "bin" / name) for name in _PROGRAMS.split() if (base / "bin" / name).exists()
-    }
+    include, wheels = Path(parts["include"]), _wheel_folders(prefix, numbers(toolchain.version)[0])
+    tree = _programs(base, include) | _headers(toolchain, include, wheels) | _libraries(Path(parts["lib"]), wheels)
+    if "lib/stubs" not in tree:
+        compiler = toolchain.paths.get("cc", "gcc")
+        tree["lib/stubs/libcuda.so"] = Built(
+            lambda path: _build_driver_stub(include / "cuda.h", path, compiler, system.environ)
+        )
+    return tree
+
+
+def _programs(base: Path, include: Path) -> Tree:
+    present = [name for name in _PROGRAMS.split() if (base / "bin" / name).exists()]
+    tree: Tree = {f"bin/{name}": Link(base / "bin" / name) for name in present}
     profile = Path(__file__).with_name("nvcc.profile").read_text()
     if (include / "cccl").is_dir():
         profile += 'SYSTEM_INCLUDES += "-isystem" "$(TOP)/include/cccl" $(_SPACE_)\n'
-    tree |= {"bin/nvcc.profile": Text(profile), "nvvm": Link(base / "nvvm"), "lib64": Link("lib")}
+    return tree | {"bin/nvcc.profile": Text(profile), "nvvm": Link(base / "nvvm")}
+
+
+def _headers(toolchain: Toolchain, include: Path, wheels: list[Path]) -> Tree:
     if toolchain.kind == "pip":
-        tree["include"] = Link(include)  # Wheels that are installed later add their headers here.
-    else:
-        folders = [*(wheel / "include" for wheel in wheels), include]
-        tree |= {f"include/{entry.name}": Link(entry) for folder in folders for entry in entries(folder)}
-    # Where both have a library the wheel's wins, so that a run path never shadows what torch loads.
-    libraries = {
-        entry.name: entry for folder in (lib, *(wheel / "lib" for wheel in wheels)) for entry in entries(folder)
-    }
+        return {"include": Link(include)}  # Wheels that are installed later add their headers here.
+    folders = [*(wheel / "include" for wheel in wheels), include]
+    return {f"include/{entry.name}": Link(entry) for folder in folders for entry in entries(folder)}
+
+
+def _libraries(lib: Path, wheels: list[Path]) -> Tree:
+    """Where both have a library the wheel's wins, so that a run path never shadows what torch loads."""
+    folders = [lib, *(wheel / "lib" for wheel in wheels)]
+    libraries = {entry.name: entry for folder in folders for entry in entries(folder)}
+    tree: Tree = {"lib64": Link("lib")}
     tree |= {f"lib/{name}": Link(path) for name, path in libraries.items()}
-    tree |= {f"lib/{name}": Link(target) for name, target in linker_names(list(libraries)).items()}
-    if "stubs" not in libraries:
-        compiler = toolchain.paths.get("cc", "gcc")
-        tree["lib/stubs/libcuda.so"] = Built(
-            lambda path: _build_driver_stub(include / "cuda.h", path, compiler, environ)
-        )
-    return tree
+    return tree | {f"lib/{name}": Link(target) for name, target in linker_names(list(libraries)).items()}
 
 
 def _wheel_folders(prefix: Prefix, major: int) -> list[Path]:

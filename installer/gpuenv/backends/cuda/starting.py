@@ -15,7 +15,7 @@ from gpuenv.host.nvidia_userland import STUB_STATUS
 from gpuenv.host.system import driver_patience
 from gpuenv.host.wsl import WSL_LIBRARIES
 from gpuenv.model.activation import LIBRARY_PATH
-from gpuenv.model.host import NvidiaDriver
+from gpuenv.model.host import Host, NvidiaDriver
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.model.vendors import CPU
 
@@ -44,7 +44,7 @@ _CAUSES = {
 
 class Start(NamedTuple):
     status: int | None = None
-    """None where cuInit was not reached."""
+    """What cuInit returned, or None where it was not reached."""
     library: str = ""
     error: str = ""
     timed_out: bool = False
@@ -73,7 +73,7 @@ def start_cuda(inspection: Inspection) -> Start:
 def driver_stack(inspection: Inspection) -> Iterator[Problem]:
     """A driver that is there and does not work. Most cures need root, and are only advice."""
     host, driver, system = inspection.host, inspection.host.nvidia_driver, inspection.system
-    if not driver or driver.state == "absent" or (host.wsl and not host.wsl.dxg) or driver.status == STUB_STATUS:
+    if not driver or _is_another_checks_business(driver, host):
         return
     if system.exists("/dev/nvidiactl") and not system.can_open("/dev/nvidiactl"):
         yield no_access(inspection, "cuda", "/dev/nvidiactl")
@@ -86,6 +86,11 @@ def driver_stack(inspection: Inspection) -> Iterator[Problem]:
         )
     elif start.status != 0 or driver.state == "mismatched":
         yield from _fault(inspection, driver, start)
+
+
+def _is_another_checks_business(driver: NvidiaDriver, host: Host) -> bool:
+    """An absent driver, a WSL that passes no GPU and a stub library each have a finding of their own."""
+    return driver.state == "absent" or bool(host.wsl and not host.wsl.dxg) or driver.status == STUB_STATUS
 
 
 def _fault(inspection: Inspection, driver: NvidiaDriver, start: Start) -> Iterator[Problem]:

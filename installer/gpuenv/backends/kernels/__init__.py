@@ -13,5 +13,5 @@ LAUNCH_ADVICE = {
     803: "The driver's libraries and kernel module differ; reboot",
     804: "A cuda-compat folder is on the library path, and this GPU does not support it; take it off",
 }
-"""By error number, which the two APIs share."""
+"""The advice for each error number, which the two APIs share."""
 NO_DEVICE = 100

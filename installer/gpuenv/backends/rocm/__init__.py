@@ -1,4 +1,4 @@
-"""AMD."""
+"""The backend for AMD GPUs."""
 
 import os
 from collections.abc import Mapping, Sequence

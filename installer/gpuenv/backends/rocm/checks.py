@@ -10,6 +10,7 @@ from gpuenv.backends.rocm.machine import (
     INSTALL_BRIDGE,
     amd_cure,
     gpu_order,
+    is_integrated,
     needs_dxg_variable,
     old_kernels,
     old_windows_driver,
@@ -27,11 +28,14 @@ from gpuenv.facts.reports import (
     versions_of,
 )
 from gpuenv.frameworks import FRAMEWORK
+from gpuenv.host.system import System
 from gpuenv.model.activation import MASK, OWN_MASK
+from gpuenv.model.host import Toolkit
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.rules.masks import MASK_ADVICE
 from gpuenv.versions import at_least
 
+_NO_HEADERS = "HIP has no C++ headers to build with"
 _NO_BRIDGE = "ROCm cannot reach the Windows driver"
 
 
@@ -83,10 +87,10 @@ def _loaded_release(inspection: Inspection) -> str | None:
 
 def wsl_bridge(inspection: Inspection) -> Iterator[Problem]:
     """librocdxg, through which ROCm reaches the Windows driver."""
-    site, system = inspection.prefix.site, inspection.system
-    if not inspection.host.wsl or not site or not _loaded_release(inspection):
+    site, release = inspection.prefix.site, _loaded_release(inspection)
+    if not inspection.host.wsl or not site or not release:
         return
-    if not at_least(_loaded_release(inspection) or "", inspection.recipes.wsl["rocm"].bridge_from):
+    if not at_least(release, inspection.recipes.wsl["rocm"].bridge_from):
         yield from _runtime_before_the_bridge(site)
         return
     bridge = site / "_rocm_sdk_core/lib/librocdxg.so"
@@ -95,19 +99,19 @@ def wsl_bridge(inspection: Inspection) -> Iterator[Problem]:
             evidence = (f"{versioned[0]} lacks the name {bridge.name}",)
             yield Problem("wsl-bridge", "error", _NO_BRIDGE, evidence, f"{BY_FIX} to link it.", PIN)
         return
-    in_system = (
-        system.find("/opt", "rocm*/lib/librocdxg.so")
-        or system.find("/usr/lib", "*/librocdxg.so")
-        or system.exists("/usr/lib/librocdxg.so")
-    )
-    if not in_system and not (site / FRAMEWORK.library_folder / bridge.name).exists():
+    if not _system_has_bridge(inspection.system) and not (site / FRAMEWORK.library_folder / bridge.name).exists():
         remedy = f"Run `gpuenv install` for wheels that hold it, or install {INSTALL_BRIDGE}: {BRIDGE_COMMAND}."
         evidence = ("there is no librocdxg in the environment or the system",)
         yield Problem("wsl-bridge", "error", _NO_BRIDGE, evidence, remedy)
 
 
+def _system_has_bridge(system: System) -> bool:
+    places = (("/opt", "rocm*/lib/librocdxg.so"), ("/usr/lib", "*/librocdxg.so"))
+    return any(system.find(*place) for place in places) or system.exists("/usr/lib/librocdxg.so")
+
+
 def _runtime_before_the_bridge(site: Path) -> Iterator[Problem]:
-    """Those releases reach Windows only with the libhsa-runtime64 of AMD's WSL package in place of the wheel's."""
+    """Releases before the bridge reach Windows only with the libhsa-runtime64 of AMD's WSL package."""
     for library in (site / FRAMEWORK.library_folder).glob("libhsa-runtime64.so*"):
         if library.exists() and b"dxcore" not in library.read_bytes():
             remedy = (
@@ -141,32 +145,52 @@ def masks(inspection: Inspection) -> Iterator[Problem]:
     second = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in variables else "CUDA_VISIBLE_DEVICES"
     view = view_through(inspection, [MASK, second], gpu_order(host))
     yield from hidden_gpus(inspection, view)
-    first = view.visible[0] if view.visible and host.amd_driver else None
-    if not first or first in inspection.targets or not any(gpu.integrated and gpu.arch == first for gpu in host.gpus):
+    if not view.visible or not host.amd_driver:
+        return
+    first = view.visible[0]
+    if first in inspection.targets or not is_integrated(first, host):
         return
     summary, evidence = f"programs get the integrated {first} first, not the discrete card", view.evidence(inspection)
     if view.masks and variables.get(MASK, "") != variables.get(OWN_MASK):
         yield Problem("igpu-first", "warning", summary, evidence, MASK_ADVICE)
-    elif (
-        inspection.installed or inspection.consumers or inspection.state or "rocm-sdk-core" in inspection.distributions
-    ):
+    elif _has_gpu_programs(inspection):
         yield Problem("igpu-first", "error", summary, evidence, f"{BY_FIX} to hide it at activation.", PIN)
+
+
+def _has_gpu_programs(inspection: Inspection) -> bool:
+    has_sdk = "rocm-sdk-core" in inspection.distributions
+    return bool(inspection.installed or inspection.consumers or inspection.state or has_sdk)
 
 
 def override(inspection: Inspection) -> Iterator[Problem]:
     """An override that the installed build does not need."""
-    value = inspection.variables.get(OVERRIDE)
-    presented = override_target(value or "")
+    if not inspection.gpus or not (value := inspection.variables.get(OVERRIDE)):
+        return
+    presented, installed = override_target(value), inspection.installed
     real = [arch for arch in inspection.targets if arch != presented]
-    if not value or not inspection.gpus or not real:
+    if not real:
         return
-    has_build = bool(inspection.installed and inspection.installed.backend == "rocm")
-    gaps = list(FRAMEWORK.gaps(inspection, [presented]).reasons.values()) if has_build and presented else []
-    if has_build and _may_need_override(inspection, real, has_code=not gaps):
+    if not installed or installed.backend != "rocm":
+        yield _stale_override(inspection, "warning", real, presented)
         return
+    gaps = _gaps_as(presented, inspection)
+    if not _may_need_override(inspection, real, has_code=not gaps):
+        yield _stale_override(inspection, "error", real, presented, *gaps)
+
+
+def _gaps_as(presented: str | None, inspection: Inspection) -> list[str]:
+    """What the framework lacks for the target that the GPU is presented as."""
+    if not presented:
+        return []
+    return list(FRAMEWORK.gaps(inspection, [presented]).reasons.values())
+
+
+def _stale_override(
+    inspection: Inspection, severity: Severity, real: list[str], presented: str | None, *gaps: str
+) -> Problem:
     evidence = (inspection.setting(OVERRIDE), f"the kernel reports {', '.join(real)}, not {presented or 'that'}", *gaps)
     summary, remedy = f"a stale {OVERRIDE} presents the GPU as another one", f"{BY_FIX} to clear it at activation."
-    yield Problem("hsa-override-stale", "error" if has_build else "warning", summary, evidence, remedy, PIN)
+    return Problem("hsa-override-stale", severity, summary, evidence, remedy, PIN)
 
 
 def _may_need_override(inspection: Inspection, real: list[str], has_code: bool) -> bool:
@@ -195,31 +219,31 @@ def sdk(inspection: Inspection) -> Iterator[Problem]:
 
 def host_compiler(inspection: Inspection) -> Iterator[Problem]:
     """HIP takes its C++ headers from the newest GCC folder, whether or not that has any."""
-    toolkit, commands = inspection.working_toolkit, inspection.root_commands
+    toolkit = inspection.working_toolkit
     if not toolkit or not inspection.builds_gpu_code:
         return
-    summary, pinned = "HIP has no C++ headers to build with", inspection.toolchain and inspection.toolchain.host_cxx
+    pinned = inspection.toolchain and inspection.toolchain.host_cxx
     if not pinned and not any(cxx.complete for cxx in inspection.host.compilers):
-        repair = PROVIDE_COMPILER if toolkit.layout in ("gpuenv", "rocm-sdk-core") else None
-        advice = f"Run `{commands.compiler}`." if commands else "Install g++."
-        yield Problem(
-            "host-compiler-unfit",
-            "error",
-            summary,
-            ("no g++ compiles C++ here",),
-            COMPILER_REMEDY if repair else advice,
-            repair,
-        )
+        yield _no_gxx(inspection, toolkit)
     elif "clang" in toolkit.parts:
-        asked = ("-v", "-E", "-x", "c++", "-include", "cmath", os.devnull, "-o", os.devnull)
-        said = inspection.system.run(f"{toolkit.parts['clang']}/clang++", *asked, timeout=60).stderr
-        if "file not found" in said and (chosen := re.search(r"Selected GCC installation: (.*/(\d+)[\d.]*)", said)):
-            remedy = (
-                f"Install that GCC's C++ headers; on Debian and Ubuntu, `sudo apt install libstdc++-{chosen[2]}-dev`."
-            )
-            yield Problem(
-                "host-compiler-unfit", "error", summary, (f"clang takes {chosen[1]}, which has no cmath",), remedy
-            )
+        yield from _gcc_without_headers(inspection, toolkit)
+
+
+def _no_gxx(inspection: Inspection, toolkit: Toolkit) -> Problem:
+    evidence, commands = ("no g++ compiles C++ here",), inspection.root_commands
+    if toolkit.layout in ("gpuenv", "rocm-sdk-core"):
+        return Problem("host-compiler-unfit", "error", _NO_HEADERS, evidence, COMPILER_REMEDY, PROVIDE_COMPILER)
+    advice = f"Run `{commands.compiler}`." if commands else "Install g++."
+    return Problem("host-compiler-unfit", "error", _NO_HEADERS, evidence, advice)
+
+
+def _gcc_without_headers(inspection: Inspection, toolkit: Toolkit) -> Iterator[Problem]:
+    asked = ("-v", "-E", "-x", "c++", "-include", "cmath", os.devnull, "-o", os.devnull)
+    said = inspection.system.run(f"{toolkit.parts['clang']}/clang++", *asked, timeout=60).stderr
+    if "file not found" in said and (chosen := re.search(r"Selected GCC installation: (.*/(\d+)[\d.]*)", said)):
+        remedy = f"Install that GCC's C++ headers; on Debian and Ubuntu, `sudo apt install libstdc++-{chosen[2]}-dev`."
+        evidence = (f"clang takes {chosen[1]}, which has no cmath",)
+        yield Problem("host-compiler-unfit", "error", _NO_HEADERS, evidence, remedy)
 
 
 OWN: tuple[Check, ...] = (driver_stack, wsl_bridge, wsl_variable, masks, override, sdk, host_compiler)

@@ -16,7 +16,7 @@ BRIDGE_COMMAND = "`sudo dpkg -i rocdxg-roct_*_amd64.deb && sudo ldconfig`"
 
 
 def driver_fault(host: Host) -> str | None:
-    """For a plan's warning or a stage's detail."""
+    """Why the AMD GPU cannot be used, with the cure, for a plan's warning or a stage's detail."""
     driver = host.amd_driver
     if not driver or driver.state == "fine" or not host.gpus_for("rocm"):
         return None
@@ -24,7 +24,7 @@ def driver_fault(host: Host) -> str | None:
 
 
 def amd_cure(driver: AmdDriver, host: Host) -> str:
-    """For a card that amdgpu drives and ROCm cannot open."""
+    """The cure for a card that amdgpu drives and ROCm cannot open."""
     if driver.state == "absent":
         return "See `sudo dmesg | grep -i kfd`; the kernel may be too old for this card"
     if host.container:
@@ -35,7 +35,7 @@ def amd_cure(driver: AmdDriver, host: Host) -> str:
 
 
 def old_windows_driver(host: Host, recipes: Recipes) -> Problem | None:
-    """One that predates ROCm for WSL."""
+    """A Windows driver that predates ROCm for WSL."""
     support = recipes.wsl["rocm"]
     for gpu in host.gpus_for("rocm"):
         if gpu.windows_driver and not at_least(gpu.windows_driver, support.windows_driver):
@@ -82,13 +82,18 @@ def gpu_order(host: Host) -> list[str]:
     return [archs.gfx_name(int(node)) for node in host.node_order if node.isdigit() and int(node)]
 
 
+def is_integrated(arch: str, host: Host) -> bool:
+    """Whether this machine has an integrated GPU of this target."""
+    return any(gpu.integrated and gpu.arch == arch for gpu in host.gpus)
+
+
 def device_mask(host: Host, targets: Sequence[str], notes: Notebook) -> DeviceMask | None:
     """Hide an integrated GPU that has no kernels, since it often comes first and crashes the program."""
     if not all(node.isdigit() for node in host.node_order):
         return None
-    names, integrated = gpu_order(host), {gpu.arch for gpu in host.gpus if gpu.integrated}
+    names = gpu_order(host)
     wanted = [str(index) for index, name in enumerate(names) if name in targets]
-    hidden = [name for name in names if name not in targets and name in integrated]
+    hidden = [name for name in names if name not in targets and is_integrated(name, host)]
     if not wanted or not hidden:
         return None
     notes.reasons.append(f"programs are kept off the integrated {hidden[0]} while the GPUs keep their present order")

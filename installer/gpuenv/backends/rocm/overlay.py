@@ -1,6 +1,7 @@
 """A complete ROCm root over the core wheel, which has no CMake packages, linker names or classic paths."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from gpuenv.backends.rocm.releases import PARTS
@@ -19,22 +20,38 @@ _DRIVERS = ("clang", "clang++", "amdclang", "amdclang++")
 def rocm_overlay(
     core: Path, root: Path, archs: tuple[str, ...], system: System, host_cxx: HostCxx | None = None
 ) -> Tree:
-    """Links into the wheel, with what builds expect and it lacks."""
+    """A root of links into the wheel, with what builds expect and the wheel lacks."""
     llvm = core / "lib/llvm"
-    libraries = [entry.name for entry in entries(core / "lib")]
     lacking = missing_parts(Toolkit("rocm", "rocm-sdk-core", str(core), parts=rocm_parts(system, str(core))), PARTS)
     if lacking or not (llvm / "bin/clang++").exists():
         raise GpuenvError(
             f"the ROCm SDK at {core} lacks {' and '.join(lacking) or 'its compiler'}",
             "The environment is as it was. Check that the index serves AMD's rocm-sdk-core, not a placeholder.",
         )
-    tree: Tree = {entry.name: Link(entry) for entry in entries(core) if entry.name != "lib"}
-    # All of lib is mirrored, because a library looks for its own dependencies beside the link it was loaded by.
-    tree |= {f"lib/{name}": Link(core / "lib" / name) for name in libraries if name not in ("llvm", "cmake")}
-    tree |= {f"lib/{name}": Link(target) for name, target in linker_names(libraries).items()}
-    tree |= {f"lib/llvm/{entry.name}": Link(entry) for entry in entries(llvm) if entry.name != "bin"}
-    tree |= {f"lib/llvm/bin/{entry.name}": Link(entry) for entry in entries(llvm / "bin")}
-    tree |= {"llvm": Link("lib/llvm"), "amdgcn": Link(llvm / "amdgcn")}
+    return {
+        **_mirror(core, "", without=["lib"]),
+        # All of lib is mirrored, because a library looks for its own dependencies beside the link it was loaded by.
+        **_mirror(core / "lib", "lib/", without=["llvm", "cmake"]),
+        **_linker_links(core / "lib"),
+        **_mirror(llvm, "lib/llvm/", without=["bin"]),
+        **_mirror(llvm / "bin", "lib/llvm/bin/"),
+        "llvm": Link("lib/llvm"),
+        "amdgcn": Link(llvm / "amdgcn"),
+        **_clang_wrappers(llvm, root, host_cxx),
+        **_cmake_packages(core, archs),
+    }
+
+
+def _mirror(folder: Path, place: str, without: Collection[str] = ()) -> Tree:
+    return {place + entry.name: Link(entry) for entry in entries(folder) if entry.name not in without}
+
+
+def _linker_links(folder: Path) -> Tree:
+    names = linker_names([entry.name for entry in entries(folder)])
+    return {f"lib/{name}": Link(target) for name, target in names.items()}
+
+
+def _clang_wrappers(llvm: Path, root: Path, host_cxx: HostCxx | None) -> Tree:
     # Newer wheels pin --rocm-path in a config file and ignore ROCM_PATH; the command line beats both.
     # -isystem keeps a distribution's /usr/include/hip from winning.
     flags = (
@@ -45,11 +62,12 @@ def rocm_overlay(
         *_fetched_gcc_flags(host_cxx),
         "--end-no-unused-arguments",
     )
-    tree |= {
-        f"lib/llvm/bin/{name}": wrapper(llvm / "bin" / name, *flags)
-        for name in _DRIVERS
-        if (llvm / "bin" / name).exists()
-    }
+    present = [name for name in _DRIVERS if (llvm / "bin" / name).exists()]
+    return {f"lib/llvm/bin/{name}": wrapper(llvm / "bin" / name, *flags) for name in present}
+
+
+def _cmake_packages(core: Path, archs: tuple[str, ...]) -> Tree:
+    tree: Tree = {}
     values = {"@ARCHS@": ";".join(archs), "@VERSION@": _hip_version(core)}
     for name in ("hip/hip-config.cmake", "hip/hip-config-version.cmake", "hip-lang/hip-lang-config.cmake"):
         text = (_TEMPLATES / name.partition("/")[2]).read_text()
@@ -63,7 +81,7 @@ def _fetched_gcc_flags(host_cxx: HostCxx | None) -> list[str]:
         return []
     home, triple = Path(host_cxx.path).parents[1], Path(host_cxx.path).name.removesuffix("-g++")
     install = max((home / "lib/gcc" / triple).iterdir())
-    headers = [folder for base in (install / "include/c++",) for folder in (base, base / triple)]
+    headers = (install / "include/c++", install / "include/c++" / triple)
     return [
         f"--gcc-install-dir={install}",
         f"--sysroot={home / triple}/sysroot",

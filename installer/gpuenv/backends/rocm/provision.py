@@ -38,32 +38,55 @@ def wheel_sdk(situation: Situation, targets: Sequence[str]) -> Toolkit | None:
 
 def provide(order: Order, notes: Notebook) -> Provision:
     """A toolkit on the machine that is of the runtime's release, else AMD's wheels."""
-    situation, runtime = order.situation, order.stack.runtime
-    core = wheel_sdk(situation, order.targets)
-    loaded = _loaded_release(order, core)
+    runtime, core = order.stack.runtime, wheel_sdk(order.situation, order.targets)
+    loaded, devel = _loaded_release(order, core), _wants_devel(order)
     version = loaded or runtime.version
-    devel = (
-        situation.intent.devel or "rocm-sdk-devel" in situation.environment.distributions
-    ) and not runtime.self_contained
-    system = None if situation.intent.devel else _adopt(order, loaded, devel, notes)
-    if not system and runtime.self_contained:
+    if not order.situation.intent.devel and (system := _adopt(order, loaded, devel, notes)):
+        toolchain, complete = _over_system(system), True
+    elif runtime.self_contained:
         notes.warnings.append(
-            f"this {FRAMEWORK.name} carries its own ROCm {version} runtime and no compiler, and "
-            f"no ROCm {version} toolkit "
-            f"on this machine builds for {', '.join(order.targets)}. Extensions cannot be built until one is installed"
+            f"this {FRAMEWORK.name} carries its own ROCm {version} runtime and no compiler, and no ROCm {version} "
+            f"toolkit on this machine builds for {', '.join(order.targets)}. Extensions cannot be built until one "
+            "is installed"
         )
         return Provision()
-    adopted = bool(core and core.version == version)
-    toolchain = _over_system(system) if system else _from_wheels(version, devel, adopted, order.prefix, notes)
+    else:
+        adopted = bool(core and core.version == version)
+        toolchain = _from_wheels(version, devel, adopted, order.prefix, notes)
+        complete = adopted and not _lacks_devel(order, version)
     toolchain = pinned_to(toolchain, _host_cxx(order, toolchain, notes), order.prefix)
-    has_devel = _has(situation, "rocm-sdk-devel", version)
-    complete = (system or (adopted and (has_devel or not devel))) and not order.libraries
-    if runtime.self_contained or (not order.stack.incoming and complete):
+    if not _needs_wheels(order, complete):
         return Provision(toolchain)
-    sizes = situation.recipes.package_set
-    size = 0 if order.stack.incoming or core else sizes["rocm-core"].size_mb
-    size += sizes["rocm-devel"].size_mb if devel and not has_devel else 0
-    return Provision(toolchain, vendor=(f"rocm{bracketed(_extras(order, devel))}=={version}",), size_mb=size)
+    requirement = f"rocm{bracketed(_extras(order, devel))}=={version}"
+    return Provision(toolchain, vendor=(requirement,), size_mb=_size_mb(order, version, has_core=bool(core)))
+
+
+def _wants_devel(order: Order) -> bool:
+    situation = order.situation
+    wanted = situation.intent.devel or "rocm-sdk-devel" in situation.environment.distributions
+    return wanted and not order.stack.runtime.self_contained
+
+
+def _lacks_devel(order: Order, version: str) -> bool:
+    found = order.situation.environment.distributions.get("rocm-sdk-devel")
+    return _wants_devel(order) and not (found and found.version == version)
+
+
+def _needs_wheels(order: Order, has_compiler: bool) -> bool:
+    """Whether AMD's wheels must be asked for: for the compiler, an incoming framework or a package's libraries."""
+    if order.stack.runtime.self_contained:
+        return False
+    return not has_compiler or bool(order.stack.incoming) or order.libraries
+
+
+def _size_mb(order: Order, version: str, has_core: bool) -> int:
+    """An incoming framework's own size includes the core SDK."""
+    sizes, size = order.situation.recipes.package_set, 0
+    if not order.stack.incoming and not has_core:
+        size += sizes["rocm-core"].size_mb
+    if _lacks_devel(order, version):
+        size += sizes["rocm-devel"].size_mb
+    return size
 
 
 def _loaded_release(order: Order, core: Toolkit | None) -> str | None:
@@ -93,11 +116,6 @@ def _host_cxx(order: Order, toolchain: Toolchain, notes: Notebook) -> HostCxx | 
             "HIP needs the C++ headers and linker of a g++; install one with your distribution's packages"
         )
     return wrapped_conda_cxx(host, notes)
-
-
-def _has(situation: Situation, name: str, version: str) -> bool:
-    found = situation.environment.distributions.get(name)
-    return bool(found and found.version == version)
 
 
 def _from_wheels(version: str, devel: bool, adopted: bool, prefix: Prefix, notes: Notebook) -> Toolchain:
@@ -131,20 +149,25 @@ def _unfit(toolkit: Toolkit, targets: Sequence[str], as_it_lies: bool, runtime: 
 
 
 def _adopt(order: Order, runtime: str | None, devel: bool, notes: Notebook) -> Toolkit | None:
-    """In order: what hip_DIR or ROCM_PATH names, devel, then /opt/rocm or the distribution's."""
-    current, site = order.situation.environment.toolchain, str(order.situation.environment.prefix.site)
-    named, others = [], []
-    for kit in order.situation.host.toolkits:
-        if kit.backend != "rocm" or kit.layout == "gpuenv" or kit.path.startswith(site):
-            continue
-        if {"hip_DIR", *ROCM_TOOLKITS.home_variables} & set(kit.pointers) or (current and kit.path == current.base):
-            named.append(kit)
-        elif not devel and not kit.layout.startswith("rocm-sdk"):  # Another environment's counts only if named.
-            others.append(kit)
-    for toolkit in sorted(named, key=lambda kit: "hip_DIR" not in kit.pointers) + others:
+    """The first toolkit on the machine that fits."""
+    for toolkit in _candidates(order.situation, devel):
         if problem := _unfit(toolkit, order.targets, as_it_lies=True, runtime=runtime):
             notes.passed_over.append(f"the ROCm toolkit at {toolkit.path}: {problem}")
             continue
         notes.reasons.append(f"ROCm {toolkit.version}: the toolkit at {toolkit.path} fits")
         return toolkit
     return None
+
+
+def _candidates(situation: Situation, devel: bool) -> list[Toolkit]:
+    """What hip_DIR or ROCM_PATH names comes first. /opt/rocm and the distribution's follow, unless devel is wanted."""
+    current, site = situation.environment.toolchain, str(situation.environment.prefix.site)
+    named, others = [], []
+    for kit in situation.host.toolkits:
+        if kit.backend != "rocm" or kit.layout == "gpuenv" or kit.path.startswith(site):
+            continue
+        if {"hip_DIR", *ROCM_TOOLKITS.home_variables} & set(kit.pointers) or (current and kit.path == current.base):
+            named.append(kit)
+        elif not devel and not kit.layout.startswith("rocm-sdk"):  # Another environment's counts only if named.
+            others.append(kit)
+    return sorted(named, key=lambda kit: "hip_DIR" not in kit.pointers) + others

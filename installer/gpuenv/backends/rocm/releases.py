@@ -30,10 +30,14 @@ def expand(word: str, recipes: Recipes) -> list[str]:
     if not (found := _SPELLING.fullmatch(word)):
         return []
     name = f"gfx{found[1]}"
-    if not name.endswith("x"):
-        return [name] if name in recipes.amd_arch else []
+    if name.endswith("x"):
+        return _served_members(name, recipes)
+    return [name] if name in recipes.amd_arch else []
+
+
+def _served_members(family: str, recipes: Recipes) -> list[str]:
     served = {target for index in recipes.rocm_index.values() for target in index.targets}
-    members = {member: entry for member, entry in recipes.amd_arch.items() if member[:-1] == name[:-1]}
+    members = {member: entry for member, entry in recipes.amd_arch.items() if member[:-1] == family[:-1]}
     return [member for member, entry in members.items() if member in served and not entry.known_bad]
 
 
@@ -57,7 +61,7 @@ def compile_target(runtime: Runtime, arch: str, recipes: Recipes) -> str:
 
 
 def same_release(toolkit: str, runtime: str) -> bool:
-    """On the parts that both state. A compiler is never paired with a runtime of another release."""
+    """Whether two versions agree on the parts that both state. A compiler serves only its own release."""
     shared = min(len(numbers(toolkit)), len(numbers(runtime)))
     return shared >= 2 and numbers(toolkit)[:shared] == numbers(runtime)[:shared]
 
@@ -87,8 +91,14 @@ def runtime_of(situation: Situation, known: Build | None, gpus: tuple[str, ...])
     targets = installed.targets or (runtime.targets if runtime.self_contained else ())
     if not targets:
         return replace(runtime, targets=gpus, overrides={})
-    pinned = environment.state.activation.values if environment.state else {}
-    value = situation.environ.get(OVERRIDE) or pinned.get(OVERRIDE, "")
+    value = _override_in_force(situation)
     if presented_as({OVERRIDE: value}, gpus) in targets:
         return replace(runtime, targets=targets, overrides={gpu: value for gpu in gpus if gpu not in targets})
     return replace(runtime, targets=targets)
+
+
+def _override_in_force(situation: Situation) -> str:
+    """The user's own value, else the one that activation sets."""
+    state = situation.environment.state
+    pinned = state.activation.values if state else {}
+    return situation.environ.get(OVERRIDE) or pinned.get(OVERRIDE, "")

@@ -18,6 +18,7 @@ from gpuenv.model.problem import Problem, Repair, Severity
 from gpuenv.rules.masks import MASK_ADVICE
 from gpuenv.versions import at_least, numbers
 
+_LOADER, _DRIVER = "libze_loader.so.1", "libze_intel_gpu.so.1"
 _SMALL_BAR = 256 << 20
 _LIBRARY_FOLDERS = ("lib/*-linux-gnu", "lib64", "lib", "local/lib")
 
@@ -50,30 +51,25 @@ def kernel_driver(inspection: Inspection) -> Iterator[Problem]:
 
 
 def user_space(inspection: Inspection) -> Iterator[Problem]:
-    """Level Zero, which is in no wheel."""
+    """A Level Zero driver, which is in no wheel, that is missing or too old."""
     if not inspection.gpus:
         return
-    files = {name: _files(inspection, name) for name in ("libze_loader.so.1", "libze_intel_gpu.so.1")}
-    version = max((file.rpartition(".so.")[2] for file in files["libze_intel_gpu.so.1"]), key=numbers, default="")
-    evidence = [f"{name} is missing" for name, found in files.items() if not found]
-    evidence += (
-        f"libze_intel_gpu is {version}, and {gpu.arch} needs {entry.first_driver}"
-        for gpu, entry in _cards(inspection)
-        if version and entry.first_driver and not at_least(version, entry.first_driver)
-    )
-    if evidence:
-        command = inspection.root_commands and inspection.root_commands.intel_driver
-        remedy = "Install Level Zero and OpenCL from the releases of Intel's compute-runtime."
-        if command:
-            remedy = f"Run `{command}`. If that finds none that is new enough: {remedy}"
-        yield Problem(
-            "intel-userland",
-            _severity(inspection),
-            "Intel's user-space driver is missing or too old",
-            tuple(evidence),
-            remedy,
-            clues=tuple(files),
-        )
+    evidence = [f"{name} is missing" for name in (_LOADER, _DRIVER) if not _files(inspection, name)]
+    evidence += _too_old_for_the_cards(inspection)
+    if not evidence:
+        return
+    remedy = "Install Level Zero and OpenCL from the releases of Intel's compute-runtime."
+    if command := inspection.root_commands and inspection.root_commands.intel_driver:
+        remedy = f"Run `{command}`. If that finds none that is new enough: {remedy}"
+    summary = "Intel's user-space driver is missing or too old"
+    yield Problem("intel-userland", _severity(inspection), summary, tuple(evidence), remedy, clues=(_LOADER, _DRIVER))
+
+
+def _too_old_for_the_cards(inspection: Inspection) -> Iterator[str]:
+    version = max((file.rpartition(".so.")[2] for file in _files(inspection, _DRIVER)), key=numbers, default="")
+    for gpu, entry in _cards(inspection):
+        if version and entry.first_driver and not at_least(version, entry.first_driver):
+            yield f"libze_intel_gpu is {version}, and {gpu.arch} needs {entry.first_driver}"
 
 
 def _files(inspection: Inspection, soname: str) -> list[str]:
@@ -99,7 +95,7 @@ def small_bar(inspection: Inspection) -> Iterator[Problem]:
 
 
 def render_nodes(inspection: Inspection) -> Iterator[Problem]:
-    """One that opens is enough."""
+    """Render nodes that this user cannot use. One that opens is enough."""
     system = inspection.system
     if not inspection.gpus or inspection.host.wsl:
         return
