@@ -64,9 +64,9 @@ def test_neither_pip_nor_uv_replaces_torch_and_other_packages_still_install(guar
         "PATH": f"{os.path.dirname(find_uv_bin())}:{os.environ['PATH']}",
         "PIP_CONSTRAINT": f"{tmp_path}/mine.txt",
     }
-    for wish in ("old", "torch==2.13.0"):
-        assert "constraint" in run(guarded / "bin/pip", "install", wish, env=variables).output
-        assert "No solution" in activated(guarded, f"uv pip install {wish}", env=variables).stderr
+    for requested in ("old", "torch==2.13.0"):
+        assert "constraint" in run(guarded / "bin/pip", "install", requested, env=variables).output
+        assert "No solution" in activated(guarded, f"uv pip install {requested}", env=variables).stderr
     check(guarded / "bin/pip", "install", "nice", env=variables)
     assert versions(guarded).items() >= {"torch": "2.16.0+cpu", "six": "1"}.items()
     assert activated(guarded, "uv pip install six==2", env=variables).returncode == 0

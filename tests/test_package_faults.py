@@ -18,8 +18,8 @@ from gpuenv.doctor.needed import known_packages
 from gpuenv.environment.distributions import allows, name_of
 from gpuenv.errors import GpuenvError
 from gpuenv.host.system import System
-from gpuenv.model.request import Request
-from gpuenv.model.wishes import Wanted, Wish
+from gpuenv.model.goal import Goal
+from gpuenv.model.requested import Requested, RequirementSet
 from gpuenv.verify.launching import _verdict
 from gpuenv.workflows.gathering import diagnose, gather
 from support.cases import Case
@@ -136,8 +136,8 @@ def test_a_package_that_loads_only_after_torch_is_an_error_once_a_log_shows_it(l
 def test_a_package_that_was_asked_for_has_to_load_without_torch(llama_beside_torch):
     case = llama_beside_torch
     system = SimulatedSystem(case.machine.environ, str(case.machine.root))
-    situation = gather(case.env, Request(), system)
-    asked = situation.intending(wanted=Wanted((Wish("llama-cpp-python"),)))
+    situation = gather(case.env, Goal(), system)
+    asked = situation.intending(wanted=RequirementSet((Requested("llama-cpp-python"),)))
     (before,), (after,) = (known_packages(inspect(given, system)) for given in (situation, asked))
     assert (before.severity, after.severity) == ("info", "error") and after.repair
 
@@ -186,7 +186,7 @@ def test_numpy_2_beside_an_old_torch(case, pypi):
 
 def test_an_executable_stack_on_a_new_glibc(case, tmp_path):
     case.install("faiss-gpu", "1.14.3", {"faiss/_core.so": case.library("_core.so", "", "-Wl,-z,execstack")})
-    facts = gather(case.env, Request(), SimulatedSystem(case.machine.environ, str(case.machine.root)))
+    facts = gather(case.env, Goal(), SimulatedSystem(case.machine.environ, str(case.machine.root)))
     for glibc, expected in (("2.40", []), ("2.41", [("faiss-gpu>1.14.3",)])):
         inspection = inspect(replace(facts, host=facts.host._replace(glibc=glibc)), System())
         assert [p.repair.packages for p in executable_stacks(inspection) if p.id == "executable-stack"] == expected

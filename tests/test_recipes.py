@@ -9,7 +9,7 @@ from gpuenv.catalog.loader import load_recipes
 from gpuenv.catalog.package_entries import OnCpu, PickedLibrary, Ptx, Sdk, SourceBuild, SystemNeeds, Variant
 from gpuenv.catalog.recipes import SECTIONS
 from gpuenv.errors import Refusal
-from gpuenv.plan.planner import make_plan
+from gpuenv.workflows.planning import plan_install
 from support.plans import host, situation
 from support.tools import CHECKOUT
 
@@ -66,7 +66,7 @@ def test_the_documented_gpu_is_added_and_the_others_stay(tmp_path):
     example = re.search(r"(?s)## Add a GPU.*?```toml\n(.*?)```", (CHECKOUT / "docs/recipes.md").read_text())[1]
     recipes = with_recipe(tmp_path, example.encode())
     for arch in ("gfx1170", "gfx1201"):
-        assert make_plan(replace(situation(host(arch)), recipes=recipes)).state.build == "2.15.0+rocm10.2.0"
+        assert plan_install(replace(situation(host(arch)), recipes=recipes)).state.build == "2.15.0+rocm10.2.0"
     assert [arch_from_pci_id(recipes.nvidia_arch, device) for device in (0x3333, 0x2B85)] == ["sm_120", "sm_120"]
 
 
@@ -80,7 +80,7 @@ def test_a_list_can_lose_entries_and_nothing_else_can_be_added_to(tmp_path):
 @pytest.mark.parametrize("gpus", ["archs = ['gfx1201']", ""])
 def test_a_build_that_a_recipe_marks_as_bad_is_passed_over(tmp_path, gpus):
     text = f"[known_bad.mine]\n{gpus}\nbuilds = ['rocm10.2*']\nreason = 'it hangs'\nadvice = 'Avoid it.'"
-    made = make_plan(replace(situation(host("gfx1201")), recipes=with_recipe(tmp_path, text.encode())))
+    made = plan_install(replace(situation(host("gfx1201")), recipes=with_recipe(tmp_path, text.encode())))
     assert made.state.build == "2.14.0+rocm10.1.0" and "it hangs" in made.notes.passed_over[0]
 
 

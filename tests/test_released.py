@@ -80,7 +80,7 @@ def test_a_state_is_healthy_and_a_bare_install_keeps_its_packages(machine, store
     if release == FORMAT_1:
         assert intent.release == "2.13.0"
     else:
-        assert (intent.backend, [str(wish) for wish in intent.wanted.wishes]) == ("cpu", ["six==1.0"])
+        assert (intent.backend, [str(requested) for requested in intent.wanted.requirements]) == ("cpu", ["six==1.0"])
     machine.gpuenv("add", "six==2.0", "--env", env)
 
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuenv.errors import Refusal
+from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.inputs.requirements import Purpose, read_wanted
-from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.model.requested import Requested
 from gpuenv.model.wheel_target import WheelTarget
-from gpuenv.model.wishes import Wish
 from gpuenv.rules.ranges import could_meet, within
 
 FILE = """\
@@ -43,11 +43,20 @@ def test_a_repositorys_file(tmp_path, monkeypatch, encoding, newline):
     (tmp_path / "pyproject.toml").write_text('[project]\nname = "My.App"\n')
     (tmp_path / "r.txt").write_text(FILE, encoding=encoding, newline=newline)
     wanted = read(["r.txt"])
-    assert [wish.name for wish in wanted.wishes] == ["six", "foo-bar", "torch", "my-app", "lib", "flash-attn"]
-    assert wanted.wishes[1] == Wish("foo-bar", ("fast",), ">=1.0", 'python_version >= "3.8"')
-    assert (wanted.wishes[2].tag, wanted.wishes[2].hashes) == ("cu121", ("sha256:abc",))
-    assert str(wanted.wishes[3]) == f"-e {tmp_path.as_uri()}[dev]"
-    assert wanted.constraints == (Wish("numpy", specifier="<2"),) and wanted.links == ((tmp_path / "wheels").as_uri(),)
+    assert [requested.name for requested in wanted.requirements] == [
+        "six",
+        "foo-bar",
+        "torch",
+        "my-app",
+        "lib",
+        "flash-attn",
+    ]
+    assert wanted.requirements[1] == Requested("foo-bar", ("fast",), ">=1.0", 'python_version >= "3.8"')
+    assert (wanted.requirements[2].tag, wanted.requirements[2].hashes) == ("cu121", ("sha256:abc",))
+    assert str(wanted.requirements[3]) == f"-e {tmp_path.as_uri()}[dev]"
+    assert wanted.constraints == (Requested("numpy", specifier="<2"),) and wanted.links == (
+        (tmp_path / "wheels").as_uri(),
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,7 +80,7 @@ def test_a_bad_file_is_refused_with_its_line(tmp_path, text, cause):
 def test_a_pipe_is_read_once(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=("six\n",), daemon=True).start()
-    assert read([str(pipe)]).wishes == (Wish("six"),)
+    assert read([str(pipe)]).requirements == (Requested("six"),)
 
 
 def test_project_and_lock_files(tmp_path):
@@ -85,8 +94,8 @@ def test_project_and_lock_files(tmp_path):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    wishes = read([str(tmp_path / name) for name in files]).wishes
-    assert " ".join(map(str, wishes)) == (
+    requirements = read([str(tmp_path / name) for name in files]).requirements
+    assert " ".join(map(str, requirements)) == (
         "jax>=0.5 mine @ git+https://example.invalid/m torch>=2.1,<3.0 six>=1.16.0,<1.17.0 q>=0.3,<0.4 six==1.16.0"
     )
 
@@ -98,9 +107,9 @@ CLAUSES = st.tuples(st.sampled_from(["==", ">=", "<", ">", "<=", "!=", "~="]), V
 
 @given(NAMES, st.sets(NAMES, max_size=2), CLAUSES)
 def test_spelling_does_not_matter(name, extras, clause):
-    wish = Wish(name, tuple(sorted(extras)), clause)
+    requested = Requested(name, tuple(sorted(extras)), clause)
     sloppy = f"  {name.upper().replace('-', '_')} [{' , '.join(extras)}] {clause} "
-    assert parse_wish(sloppy) == parse_wish(str(wish)) == wish
+    assert parse_requirement(sloppy) == parse_requirement(str(requested)) == requested
 
 
 @given(st.lists(CLAUSES, min_size=1, max_size=3))

@@ -14,14 +14,14 @@ from uv import find_uv_bin
 from gpuenv.catalog import consistency
 from gpuenv.environment.facts import read_environment
 from gpuenv.errors import Refusal
-from gpuenv.inputs.wish_text import parse_wish
-from gpuenv.model.wishes import Wanted
+from gpuenv.inputs.requirement_text import parse_requirement
+from gpuenv.model.requested import RequirementSet
 from gpuenv.plan.guard import guard_lines
-from gpuenv.plan.planner import settle
 from gpuenv.rules.fit import misfits
 from gpuenv.rules.ranges import within
 from gpuenv.rules.switches import own_variables
 from gpuenv.rules.wheel_facts import facts_of_variant
+from gpuenv.solve.context import settle
 from gpuenv.workflows.planning import plan_install
 from support.machines import files_of
 from support.plans import RECIPES, host, situation
@@ -39,7 +39,7 @@ def build_wheel(out, *_, **__):
 
 
 def planned(machine, *names, **flags):
-    wanted = Wanted(tuple(map(parse_wish, names)))
+    wanted = RequirementSet(tuple(map(parse_requirement, names)))
     return plan_install(situation(machine, wanted=wanted, **flags))
 
 
@@ -103,8 +103,8 @@ def test_an_impossible_pair_is_refused_before_its_build():
 def test_every_pick_fits_the_one_runtime_and_the_machine(card, names):
     machine = host(card[0], driver=card[1])
     plan, needs = planned(machine, *sorted(names)), settle(situation(machine)).needs
-    assert {pick.ask.name for pick in plan.workload.picks} == names
-    for pick in plan.workload.picks:
+    assert {choice.requirement.name for pick in plan.workload.variants} == names
+    for pick in plan.workload.variants:
         assert within(plan.runtime, pick.variant.runtime) and not misfits(facts_of_variant(pick.variant), needs, None)
     assert bool(plan.state.build) == bool(names & {"vllm", "torchao"})
     assert ("nvidia-cudnn-cu12<9.11" in plan.workload.constraints) == (card[0] == "sm_70")

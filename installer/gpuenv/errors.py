@@ -6,12 +6,24 @@ class GpuenvError(Exception):
 
     exit_code = 1
 
-    def __init__(self, message: str, hint: str = "", output: str = "") -> None:
+    def __init__(
+        self,
+        message: str,
+        hint: str = "",
+        output: str = "",
+        *,
+        culprits: tuple[str, ...] = (),
+        next_command: str | None = None,
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.hint = hint
         self.output = output
         """All that the failed program said, for callers that look for a particular cause."""
+        self.culprits = culprits
+        """The requested packages that cannot be had."""
+        self.next_command = next_command
+        """A command that was tried in this one's place, and resolves."""
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}" if self.hint else self.message

@@ -23,7 +23,7 @@ from gpuenv.model.builds import Runtime, Stack
 from gpuenv.model.host import Gpu, Host
 from gpuenv.model.needs import Needs
 from gpuenv.model.vendors import VENDORS
-from gpuenv.plan.arch_flag import parse_archs
+from gpuenv.rules.arch_flag import parse_archs
 from gpuenv.rules.evidence import BACKEND_VARIABLES
 
 __all__ = ["spoof_gpu"]

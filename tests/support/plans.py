@@ -9,13 +9,13 @@ from gpuenv.environment.facts import Environment
 from gpuenv.environment.prefix import site_for
 from gpuenv.facts.situation import Situation
 from gpuenv.model.builds import InstalledBuild
+from gpuenv.model.goal import Goal
 from gpuenv.model.host import Gpu, Host, HostCompiler, NvidiaDriver
 from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter, Prefix
-from gpuenv.model.request import Request
 from gpuenv.model.vendors import VENDORS
 from gpuenv.plan.intent import recall
-from gpuenv.plan.planner import make_plan
+from gpuenv.workflows.planning import plan_install
 
 RECIPES = load_recipes(Path(os.devnull))
 FLAGS = {"torch": "release", "no_torch": "no_framework", "profiles": "machines"}
@@ -49,8 +49,8 @@ def situation(machine, environment=None, environ=None, at_hand="3.12.3", install
     intent = Intent(**{FLAGS.get(name, name): value for name, value in flags.items()}).admitted()
     environment = environment or (existing() if installed else Environment(Prefix(ENV)))
     facts = (machine, environment, RECIPES, environ or {}, Interpreter(at_hand, "/bin/python"))
-    return recall(Situation(Request(intent, python, conda), *facts, installed, demands or {}))
+    return recall(Situation(Goal(intent, python=python, conda=conda), *facts, installed, demands or {}))
 
 
 def plan(*facts, **request):
-    return make_plan(situation(*facts, **request))
+    return plan_install(situation(*facts, **request))

@@ -10,7 +10,7 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.errors import Refusal
 from gpuenv.model import archs
 from gpuenv.model.vendors import BACKEND_OF, CPU
-from gpuenv.plan.arch_flag import LIMIT, ArchList, parse_archs
+from gpuenv.rules.arch_flag import LIMIT, ArchList, parse_archs
 from gpuenv.rules.evidence import SPELLINGS
 
 _FORM = 'A target looks like "cuda -arch=sm_86", "cuda -model=3090" or "rocm -mcpu=gfx1100".'

@@ -16,7 +16,7 @@ from gpuenv.apply.settings import link_command, write_activation, write_guard, w
 from gpuenv.apply.sources import has_sources, stage_sources
 from gpuenv.apply.swapping import swap_wheels
 from gpuenv.apply.toolkits import PrivatePrefixes, finish_toolchain, stage_private_prefixes
-from gpuenv.apply.wheels import Stage, Staged, stage_wheels
+from gpuenv.apply.wheels import Stage, Staged, stage_pack
 from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.clients.conda import Conda
@@ -36,8 +36,9 @@ from gpuenv.journal.trees import sync_tree
 from gpuenv.model.packs import InstalledBundle, PackSource
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
-from gpuenv.plan.model import Packages, Plan
+from gpuenv.plan.model import Plan
 from gpuenv.progress import Progress
+from gpuenv.solve.solution import Packages
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
         relocate_scripts(changes, prefix, plan.moved_from)
     activated = plan.state.activation.applied_to(system.environ, node_order(system))
     builds_late = has_sources(plan) and _changes_the_stack(plan, recipes)
-    environ = activated if plan.workload else system.environ
+    environ = activated if plan.has_users_packages else system.environ
     uv = Uv(prefix.path, environ, progress)
     wheels = staged_whole(lambda: _stage(changes, plan, recipes, environ, progress, builds_late), plan, uv)
     private = stage_private_prefixes(plan, conda, recipes)
@@ -132,15 +133,16 @@ def _stage(
     progress: Progress,
     builds_late: bool,
 ) -> Staged | None:
-    if not plan.workload:
-        return stage_wheels(changes, plan, recipes.names("gpu-stack"), environ, progress)
+    if plan.pack:
+        return stage_pack(changes, plan, recipes.names("gpu-stack"), environ, progress)
     if not plan.lock:
         return None
     stage = Stage(changes, read_prefix(plan.prefix.path), (), plan.packages.replace)
     stage_lock(stage, plan, environ, progress)
     if has_sources(plan) and not builds_late:
         stage_sources(stage, plan, recipes, environ, progress)
-    return stage.finish(replace(plan.packages, vendor=(), pypi=tuple(plan.lock.packages)), recipes.names("gpu-stack"))
+    needed = replace(plan.packages, pypi=(*plan.packages.pypi, *plan.lock.packages))
+    return stage.finish(needed, recipes.names("gpu-stack"))
 
 
 def _pin(
@@ -154,7 +156,7 @@ def _pin(
         link_command(changes, prefix, system.environ)
         write_launchers(changes, prefix, state, recipes)
         return [*warnings, *_shortcomings(prefix, state)]
-    if plan.workload and changes.changed:
+    if plan.has_users_packages and changes.changed:
         if _changes_the_stack(plan, recipes):  # The root links the wheels' libraries and headers.
             sync_tree(
                 changes, prefix.own / state.backend, backend_named(state.backend).toolchains.root(prefix, state, system)

@@ -9,7 +9,7 @@ from gpuenv.clients.disk import check_space
 from gpuenv.clients.uv import Uv
 from gpuenv.errors import GpuenvError
 from gpuenv.model.lock import Locked
-from gpuenv.model.wishes import Wish
+from gpuenv.model.requested import Requested
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import expanded, without_login
 from gpuenv.progress import Progress
@@ -41,7 +41,6 @@ def is_staged_as_it_is(package: Locked, plan: Plan) -> bool:
 
 
 def _job(stage: Stage, plan: Plan, packages: list[Locked], environ: Mapping[str, str], progress: Progress) -> _Job:
-    assert plan.workload
     sources, origin = plan.workload.sources, packages[0].origin
     if packages[0].exact:
         return partial(users_uv(plan, environ, progress).install_files, stage.folder, packages)
@@ -52,7 +51,6 @@ def _job(stage: Stage, plan: Plan, packages: list[Locked], environ: Mapping[str,
 
 def users_uv(plan: Plan, environ: Mapping[str, str], progress: Progress) -> Uv:
     """With the settings under which the user's own packages were resolved."""
-    assert plan.workload
     sources = plan.workload.sources
     if plan.project and plan.is_synced_by_uv:
         return Uv.in_project(plan.prefix.path, environ, progress, plan.project.folder)
@@ -64,6 +62,8 @@ def _check_space(plan: Plan, jobs: list[_Job], environ: Mapping[str, str]) -> No
     """Wheels unpack to about twice their size. Only where that would not fit is uv asked what it has cached."""
     assert plan.lock
     size_mb = 2 * sum(package.size or 0 for package in plan.lock.incoming) >> 20
+    if any(package.size is None for package in plan.lock.incoming):
+        size_mb = max(size_mb, plan.packages.size_mb)
     cache = Uv(plan.prefix.path, environ, Progress()).cache_folder()
     try:
         check_space(plan.prefix.path, cache, size_mb, False, environ)
@@ -72,17 +72,17 @@ def _check_space(plan: Plan, jobs: list[_Job], environ: Mapping[str, str]) -> No
         check_space(plan.prefix.path, cache, size_mb, is_cached, environ)
 
 
-def line_for(package: Locked, roots: Sequence[Wish]) -> str:
+def line_for(package: Locked, roots: Sequence[Requested]) -> str:
     """The requirement that gives exactly this package, with the user's hashes for it."""
     own = [
-        wish
-        for wish in roots
-        if wish.name == package.name or (wish.location and _same_place(wish.location, package.url))
+        requested
+        for requested in roots
+        if requested.name == package.name or (requested.location and _same_place(requested.location, package.url))
     ]
-    hashes = "".join(f" --hash={digest}" for wish in own for digest in wish.hashes)
+    hashes = "".join(f" --hash={digest}" for requested in own for digest in requested.hashes)
     if package.direct:
-        as_resolved = Wish(package.name, location=package.url, editable=package.editable)
-        return str(next((wish for wish in own if wish.location), as_resolved)) + hashes
+        as_resolved = Requested(package.name, location=package.url, editable=package.editable)
+        return str(next((requested for requested in own if requested.location), as_resolved)) + hashes
     if package.exact:
         return f"{package.name} @ {package.url}" + "".join(f" --hash={digest}" for digest in package.hashes)
     if package.origin and package.origin.endswith(".whl"):

@@ -25,11 +25,11 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.model.lock import Lock, Locked
 from gpuenv.model.state import State
-from gpuenv.plan.guard import guarded_names
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
 from gpuenv.rules.switches import own_variables
+from gpuenv.solve.holding import guarded_names
 from gpuenv.wording import some_of
 
 GB_PER_JOB = 4
@@ -54,7 +54,7 @@ def _sources_of(lock: Lock) -> list[Locked]:
 
 def stage_sources(stage: Stage, plan: Plan, recipes: Recipes, environ: Mapping[str, str], progress: Progress) -> None:
     """`environ` holds the activation's variables."""
-    assert plan.lock and plan.workload
+    assert plan.lock
     workload, sources = plan.workload, _sources_of(plan.lock)
     held = (*FRAMEWORK.family, *recipes.names("guarded"), *recipes.packages_by_name)
     stage.constrain(
@@ -68,7 +68,7 @@ def stage_sources(stage: Stage, plan: Plan, recipes: Recipes, environ: Mapping[s
     stage.constrain(
         [] if plan.state.build or FRAMEWORK.name in read_distributions(stage.site) else [f"{FRAMEWORK.name}<0"]
     )
-    variants = {pick.distribution: pick.variant for pick in workload.picks}
+    variants = {choice.distribution: choice.variant for choice in workload.variants}
     itself = [package for package in sources if plan.project and package.url == plan.project.folder.as_uri()]
     plain = [line_for(p, workload.roots) for p in sources if p.name not in variants and p not in itself]
     jobs: list[tuple[list[str], Variant | None]] = [([*plain, *map(str, plan.lock.unread)], None)]
@@ -92,8 +92,7 @@ def _build(
     progress: Progress,
     folder: Path,
 ) -> None:
-    assert plan.workload
-    own = own_variables(variant, plan.state, environ) if variant else {}
+    own = own_variables(variant, plan.state.compile_archs, environ) if variant else {}
     uv = users_uv(plan, build_variables(plan.state, {**environ, **own}), progress)
     # uv does not know that a wheel it built depends on the framework, the targets, the switches and the run path.
     key = hashlib.sha256(repr((plan.state.build, plan.state.compile_archs, str(plan.prefix.path), own)).encode())

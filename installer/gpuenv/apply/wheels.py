@@ -19,10 +19,11 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.journal import snapshots
 from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
-from gpuenv.plan.model import Packages, Plan
+from gpuenv.plan.model import Plan
 from gpuenv.privacy import concealed
 from gpuenv.progress import Progress
 from gpuenv.rules.ranges import within
+from gpuenv.solve.solution import Packages
 
 _STUB_MARK = "gpuenv-stub"
 
@@ -83,49 +84,22 @@ class Stage:
         return Staged(self.folder, incoming, outgoing, unmet, installed)
 
 
-def stage_wheels(
-    changes: Transaction,
-    plan: Plan,
-    gpu_stack: tuple[str, ...],
-    environ: Mapping[str, str],
-    progress: Progress,
+def stage_pack(
+    changes: Transaction, plan: Plan, gpu_stack: tuple[str, ...], environ: Mapping[str, str], progress: Progress
 ) -> Staged | None:
-    """Resolve and download, or take the wheels from the pack. Returns None if there is nothing to do."""
+    """Take the wheels from the plan's pack. Returns None if there is nothing to do."""
+    assert plan.pack
     prefix, packages = read_prefix(plan.prefix.path), plan.packages
-    wheelhouse = plan.pack.folder / "wheels" if plan.pack else None
-    wanted = [Requirement(text) for text in packages.requirements]
+    wanted = map(Requirement, packages.requirements)
     if not packages.replace and not follow(wanted, read_distributions(prefix.site), prefix.python or "")[1]:
         return None
-    uv, stage = Uv(prefix.path, environ, progress), Stage(changes, prefix, packages.constraints, packages.replace)
-    if wheelhouse:
-        check_space(prefix.path, prefix.path, packages.size_mb, False, environ)
-        progress.step("Unpacking wheels")
-        # A cache of its own on the same disk, so that nothing but the pack's files can be taken.
-        options = [
-            "--offline",
-            "--no-index",
-            "--no-deps",
-            f"--find-links={wheelhouse.as_uri()}",
-            f"--cache-dir={changes.scratch()}",
-        ]
-        uv.install(stage.folder, packages.requirements, stage.constraints, options)
-        return stage.finish(packages, gpu_stack)
-
-    progress.step("Resolving packages")
-    vendor = Uv(prefix.path, environ, progress, packages.index)
-    phases = [(source, asked) for source, asked in ((vendor, packages.vendor), (uv, packages.pypi)) if asked]
-    reports = [source.install(stage.folder, asked, stage.constraints, ["--dry-run"]) for source, asked in phases]
-    check_space(
-        prefix.path, uv.cache_folder(), packages.size_mb, not any("Would download" in r for r in reports), environ
-    )
-    progress.step("Downloading packages")
-    if packages.vendor:
-        vendor.install(stage.folder, packages.vendor, stage.constraints)
-        # The vendor's own packages must survive PyPI's newer or placeholder ones.
-        staged = read_distributions(stage.site).values()
-        stage.constrain([f"{d.name}=={d.version}" for d in staged if "+" in d.version or matches(d.name, gpu_stack)])
-    if packages.pypi:
-        uv.install(stage.folder, packages.requirements, stage.constraints)
+    stage = Stage(changes, prefix, packages.constraints, packages.replace)
+    check_space(prefix.path, prefix.path, packages.size_mb, False, environ)
+    progress.step("Unpacking wheels")
+    # A cache of its own on the same disk, so that nothing but the pack's files can be taken.
+    options = ["--offline", "--no-index", "--no-deps", f"--cache-dir={changes.scratch()}"]
+    options.append(f"--find-links={(plan.pack.folder / 'wheels').as_uri()}")
+    Uv(prefix.path, environ, progress).install(stage.folder, packages.requirements, stage.constraints, options)
     return stage.finish(packages, gpu_stack)
 
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from gpuenv.backends.protocol import Order
+from gpuenv.backends.protocol import ToolchainSpec
 from gpuenv.facts.situation import Situation
 from gpuenv.model.host import Host, HostCompiler
 from gpuenv.model.notes import Notebook
@@ -39,12 +39,12 @@ def newest_loadable_gcc(situation: Situation) -> int:
     return max((int(major) for major, gcc in gccs if libraries and numbers(gcc.libstdcxx) <= min(libraries)), default=0)
 
 
-def gcc_from_conda_forge(order: Order, oldest: int, newest: int, max_glibc: str = "") -> HostCxx:
+def gcc_from_conda_forge(spec: ToolchainSpec, oldest: int, newest: int, max_glibc: str = "") -> HostCxx:
     """A gcc within these majors, whose programs load here; failing that, one that links its library statically."""
-    loadable, machine = newest_loadable_gcc(order.situation), order.needs.machine
+    loadable, machine = newest_loadable_gcc(spec.situation), spec.needs.machine
     static = loadable < oldest
-    major = min(newest, max(map(int, order.situation.recipes.gcc)) if static else loadable)
+    major = min(newest, max(map(int, spec.situation.recipes.gcc)) if static else loadable)
     subdir = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[machine]
-    ceiling = min(filter(None, [order.needs.glibc, max_glibc]), key=numbers)
-    path = order.prefix.own / f"conda-gcc/bin/{machine}-conda-linux-gnu-g++"
+    ceiling = min(filter(None, [spec.needs.glibc, max_glibc]), key=numbers)
+    path = spec.prefix.own / f"conda-gcc/bin/{machine}-conda-linux-gnu-g++"
     return HostCxx(str(major), str(path), (f"gxx_impl_{subdir}={major}", f"sysroot_{subdir}<={ceiling}"), static)

@@ -28,7 +28,7 @@ from gpuenv.toolchain.compiler import Compiler, CompilerAtHand
 from gpuenv.toolchain.tree import Tree
 
 
-class Order(NamedTuple):
+class ToolchainSpec(NamedTuple):
     """What a toolchain is wanted for."""
 
     situation: Situation
@@ -38,8 +38,8 @@ class Order(NamedTuple):
     needs: Needs
     prefix: Prefix
     """The environment as it will be once the plan is applied."""
-    companions: Collection[str] | None = None
-    """The framework's companions that are pinned with it. None for all."""
+    companions: Collection[str] = ()
+    """The framework's companions that are pinned with it."""
     libraries: bool = False
     """A package other than the framework needs the runtime's math libraries."""
 
@@ -89,7 +89,7 @@ class Toolchains:
         """The release of an SDK that is in the environment, and that everything else must follow."""
         return None
 
-    def provide(self, order: Order, notes: Notebook) -> Provision:
+    def provide(self, spec: ToolchainSpec, notes: Notebook) -> Provision:
         """The toolchain, and what must be installed to have it."""
         return Provision()
 
@@ -97,7 +97,7 @@ class Toolchains:
         """What the guard keeps: the toolchain's own wheels, and limits on the consumers that it is too old for."""
         return Provision()
 
-    def fills(self, order: Order, toolchain: Toolchain | None) -> dict[str, str]:
+    def fills(self, spec: ToolchainSpec, toolchain: Toolchain | None) -> dict[str, str]:
         """Values for the variables' placeholders that are no path of the toolchain."""
         return {}
 

@@ -19,7 +19,7 @@ from gpuenv.cli.common import (
     warn,
 )
 from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
-from gpuenv.cli.packages import add_package_arguments, depth_of, package_request, purpose_for
+from gpuenv.cli.packages import add_package_arguments, depth_of, purpose_for, with_package_flags
 from gpuenv.cli.plans import plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
@@ -34,10 +34,10 @@ from gpuenv.facts.situation import Situation
 from gpuenv.host.system import System
 from gpuenv.inputs.conda_file import is_conda_file
 from gpuenv.inputs.requirements import read_wanted
+from gpuenv.model.goal import Goal
 from gpuenv.model.intent import Intent
-from gpuenv.model.request import Request
-from gpuenv.model.wishes import Wanted
-from gpuenv.plan.additions import split_bundles
+from gpuenv.model.requested import RequirementSet
+from gpuenv.plan.bundles import split_bundles
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import admitted
 from gpuenv.rules.pins import bracketed
@@ -64,12 +64,12 @@ def run(options: argparse.Namespace) -> int:
     url, path, system = folder_url("--bundle-url", options.bundle_url), path_to_change(options), System()
     require_state(read_prefix(path))
     names, bundles = split_bundles(options.names, load_recipes())
-    wanted = read_wanted(names, options.editable, options.requirement, purpose_for(path, Request()))
-    wanted = replace(wanted, wishes=tuple(replace(wish, added=True) for wish in wanted.wishes))
-    request = package_request(options, Request(Intent(wanted=wanted), adding=True))
+    wanted = read_wanted(names, options.editable, options.requirement, purpose_for(path, Goal()))
+    wanted = replace(wanted, requirements=tuple(replace(requested, added=True) for requested in wanted.requirements))
+    goal = with_package_flags(options, Goal(Intent(wanted=wanted)))
     if wanted and (project := project_of(path, system.environ)):
-        request = in_project(request, project, path, system.environ)
-    situation = gather(path, request, system)
+        goal = in_project(goal, project, path, system.environ)
+    situation = gather(path, goal, system)
     plan = replace(plan_addition(situation, depth_of(options)), bundles=bundles, bundle_url=url and admitted(url))
     if options.dry_run or options.resolve:
         return show_dry_run(plan, options)
@@ -87,10 +87,12 @@ def _check_arguments(options: argparse.Namespace) -> None:
         raise Refusal("an environment.yml describes a whole environment", "Give it to `gpuenv install -r`.")
 
 
-def _refuse_if_damaged(plan: Plan, environment: Environment, wanted: Wanted) -> None:
+def _refuse_if_damaged(plan: Plan, environment: Environment, wanted: RequirementSet) -> None:
     """A package that is installed counts as there only if its files are whole."""
     installed = environment.distributions
-    roots = [Requirement(wish.name + bracketed(wish.extras)) for wish in wanted.wishes if wish.name]
+    roots = [
+        Requirement(requested.name + bracketed(requested.extras)) for requested in wanted.requirements if requested.name
+    ]
     staying, _ = follow(roots, installed, environment.prefix.python or "")
     if plan.lock:
         staying = (staying | plan.lock.packages.keys()) - {package.name for package in plan.lock.incoming}
@@ -103,7 +105,7 @@ def _refuse_if_damaged(plan: Plan, environment: Environment, wanted: Wanted) -> 
 
 
 def _add(plan: Plan, situation: Situation, system: System, options: argparse.Namespace) -> int:
-    brings_gpu_code = plan.workload and any(not pick.kept for pick in plan.workload.picks)
+    brings_gpu_code = any(not choice.kept for choice in plan.workload.variants)
     if brings_gpu_code or plan.project or len(plan.notes.reasons) > 1:
         print_plan(plan, sys.stderr, in_full=False)
     warn(*plan.notes.warnings)

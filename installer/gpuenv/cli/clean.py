@@ -7,7 +7,7 @@ from gpuenv.cli.terminal import show
 from gpuenv.doctor.examination import inspect
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.host.system import System
-from gpuenv.model.request import Request
+from gpuenv.model.goal import Goal
 from gpuenv.wording import size_in_words
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.upkeep import Waste, find_waste, free
@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> int:
     path, system = path_to_change(options) if options.yes else path_to_read(options), System()
     if flags_naming_it(options) and not read_prefix(path).kind:
         raise not_an_environment(path, options)
-    inspection = inspect(gather(path, Request(), system), system)
+    inspection = inspect(gather(path, Goal(), system), system)
     if not (waste := find_waste(inspection)):
         show("Nothing to free.")
         return 0

@@ -10,7 +10,7 @@ from gpuenv.environment.conda_names import existing_environment
 from gpuenv.environment.distributions import matches
 from gpuenv.environment.facts import Environment
 from gpuenv.errors import GpuenvError
-from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.plan.model import Plan
 from gpuenv.wording import some_of
 
@@ -31,7 +31,7 @@ def ask_before_changing_base(options: argparse.Namespace) -> None:
 
 def named_packages(arguments: Sequence[str]) -> set[str]:
     """The names in the requirements that the user typed."""
-    return {parse_wish(text).name for text in arguments}
+    return {parse_requirement(text).name for text in arguments}
 
 
 def ask_before_replacing_condas(plan: Plan, environment: Environment, named: Collection[str]) -> None:

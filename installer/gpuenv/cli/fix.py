@@ -25,9 +25,9 @@ from gpuenv.environment.prefix import check_installable, read_prefix
 from gpuenv.environment.system_pythons import refuse_if_externally_managed
 from gpuenv.facts.situation import Situation
 from gpuenv.host.system import System
+from gpuenv.model.goal import Goal
 from gpuenv.model.intent import Intent
 from gpuenv.model.problem import Problem, has_errors
-from gpuenv.model.request import Request
 from gpuenv.plan.model import Plan
 from gpuenv.verify.model import LaunchMode, StageResult, all_passed
 from gpuenv.workflows.changing import carry_out, remaining_problems, verify_change
@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
         raise not_an_environment(path, options)
     check_installable(read_prefix(path))
     intent = Intent(index_url=folder_url("--index-url", options.index_url), pypi_only=options.pypi_only)
-    situation, flags = gather(path, Request(intent), system), flags_naming_it(options)
+    situation, flags = gather(path, Goal(intent), system), flags_naming_it(options)
     problems, plan = plan_fix(situation, system, "offline" if options.dry_run else "resolved")
     problems = aimed_findings(problems, flags)
     print_findings(problems, stream)

@@ -20,7 +20,7 @@ from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments, depth_of
 from gpuenv.cli.plans import activation_command, plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
-from gpuenv.cli.requests import install_request, mention_of_files
+from gpuenv.cli.requests import install_goal, mention_of_files
 from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
 from gpuenv.environment.conda_names import existing_environment
@@ -29,7 +29,7 @@ from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
-from gpuenv.model.request import Request
+from gpuenv.model.goal import Goal
 from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.packs.manifest import read_pack
 from gpuenv.packs.planning import plan_from_pack
@@ -85,6 +85,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--upgrade", "-U", action="store_true", help="move the packages to their newest releases that fit"
     )
     parser.add_argument(
+        "--upgrade-package",
+        "-P",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="move this package to its newest release, and only what it must; repeatable",
+    )
+    parser.add_argument(
         "--nearest", action="store_true", help="where a pin of torch cannot run here, take the nearest that can"
     )
     parser.add_argument("--from-pack", metavar="DIR", help="reproduce the environment in this pack, with no network")
@@ -95,12 +103,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    request = install_request(options)
+    goal = install_goal(options)
     path, system, stream = path_to_change(options), System(), sys.stderr if options.json else sys.stdout
     check_installable(read_prefix(path))
-    if _names_nothing(options, request):
+    if _names_nothing(options, goal):
         return _install_nothing(options, path)
-    situation = gather(path, request, system, reset=options.reset or options.from_pack is not None)
+    situation = gather(path, goal, system, reset=options.reset or options.from_pack is not None)
     _hint(options, situation)
     if options.from_pack is None:
         plan = plan_install(situation, depth_of(options))
@@ -134,9 +142,9 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _names_nothing(options: argparse.Namespace, request: Request) -> bool:
+def _names_nothing(options: argparse.Namespace, goal: Goal) -> bool:
     """Only an install with no file at all means the framework."""
-    intent = request.intent
+    intent = goal.intent
     asks_otherwise = intent.wanted or intent.channels or intent.release or intent.no_framework or intent.conda_framework
     return bool(options.requirement) and not asks_otherwise
 

@@ -61,9 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _print_remarks()
         return status
     except GpuenvError as error:
-        return _fail(
-            arguments, GpuenvError(error.message, aimed(error.hint, flags_naming_it(options))), error.exit_code
-        )
+        error.hint = aimed(error.hint, flags_naming_it(options))
+        return _fail(arguments, error, error.exit_code)
     except KeyboardInterrupt:
         return _fail(
             arguments, GpuenvError("interrupted", "" if report.STANDING else "Any unfinished change was reversed."), 130
@@ -101,11 +100,12 @@ def _fail(arguments: Sequence[str], error: GpuenvError, status: int) -> int:
             f"The {report.STANDING[-1]} itself is complete, and stands. "
             f"{hint.replace('The environment is as it was.', '')}"
         )
-    error = GpuenvError(without_credentials(error.message), without_credentials(hint.strip()))
+    error.message, error.hint = without_credentials(error.message), without_credentials(hint.strip())
     _print_remarks()
 
     own = list(arguments[: arguments.index("--")] if "--" in arguments else arguments)
     if own[:1] != ["run"] and ("--json" in own or "--format=json" in own or "--format json" in " ".join(own)):
-        print(json.dumps({"schema": SCHEMA, "ok": False, "error": error.message, "hint": error.hint}, indent=2))
+        said = {"error": error.message, "hint": error.hint, "culprits": error.culprits, "next": error.next_command}
+        print(json.dumps({"schema": SCHEMA, "ok": False, **said}, indent=2))
     show(f"error: {error}", sys.stderr)
     return status

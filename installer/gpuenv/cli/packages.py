@@ -10,9 +10,9 @@ from gpuenv.environment.interpreters import running_interpreter
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.host.system import System
 from gpuenv.inputs.requirements import Purpose
-from gpuenv.model.request import Request
+from gpuenv.model.goal import Goal
 from gpuenv.model.wheel_target import WheelTarget
-from gpuenv.workflows.planning import Depth
+from gpuenv.solve.search import Depth
 
 
 def add_package_arguments(parser: argparse.ArgumentParser, what: str) -> None:
@@ -42,7 +42,7 @@ def add_package_arguments(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("--force", action="store_true", help="keep packages that the audit rejects")
 
 
-def package_request(options: argparse.Namespace, request: Request) -> Request:
+def with_package_flags(options: argparse.Namespace, goal: Goal) -> Goal:
     """The same request, with the flags above."""
     files = [
         word
@@ -51,15 +51,15 @@ def package_request(options: argparse.Namespace, request: Request) -> Request:
         for word in (flag, value)
     ]
     typed = (*options.names, *files, *flags_naming_it(options))
-    return replace(request, typed=typed, build=options.build, force=options.force)
+    return replace(goal, typed=typed, build=options.build, force=options.force)
 
 
-def purpose_for(path: Path, request: Request) -> Purpose:
+def purpose_for(path: Path, goal: Goal) -> Purpose:
     """The Python and the machine that a lock is read for."""
-    python = read_prefix(path).python or (request.python or running_interpreter()).version
-    machines = request.intent.machines
+    python = read_prefix(path).python or (goal.python or running_interpreter()).version
+    machines = goal.intent.machines
     machine, glibc = (machines[0].machine, machines[0].glibc) if machines else (os.uname().machine, System().glibc())
-    return Purpose(WheelTarget(python, machine, glibc or ""), request.selection)
+    return Purpose(WheelTarget(python, machine, glibc or ""), goal.selection)
 
 
 def depth_of(options: argparse.Namespace) -> Depth:

@@ -16,7 +16,7 @@ from gpuenv.environment.distributions import name_of
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.model.lock import Lock
 from gpuenv.model.project import ProjectEdit
-from gpuenv.plan.model import NOTHING_NAMED, Plan
+from gpuenv.plan.model import Plan
 from gpuenv.privacy import without_credentials, without_login
 from gpuenv.wording import counted, size_in_words
 
@@ -24,8 +24,9 @@ from gpuenv.wording import counted, size_in_words
 def plan_json(plan: Plan) -> dict[str, object]:
     """docs/commands.md lists the keys."""
     state, packages, notes = plan.state, plan.packages, plan.notes
-    toolchain, workload = state.toolchain, plan.workload or NOTHING_NAMED
+    toolchain, workload = state.toolchain, plan.workload
     return {
+        "ok": True,
         "env": str(plan.prefix.path),
         "kind": plan.prefix.kind,
         "python": plan.prefix.python,
@@ -47,6 +48,7 @@ def plan_json(plan: Plan) -> dict[str, object]:
         "cleared": state.activation.clears,
         "dropped": state.activation.drops,
         "remembered": plan.remembered.as_flags(),
+        "relaxed": [relaxation._asdict() for relaxation in notes.relaxed],
         "reasons": [*notes.reasons, *(f"passed over {text}" for text in notes.passed_over)],
         "warnings": notes.warnings,
     }
@@ -54,13 +56,15 @@ def plan_json(plan: Plan) -> dict[str, object]:
 
 def _roots(plan: Plan) -> list[str]:
     pinned = set(map(name_of, plan.packages.requirements))
-    roots = (plan.workload or NOTHING_NAMED).roots
-    return [without_credentials(str(wish)) for wish in roots if wish.name not in pinned or wish.extras]
+    roots = plan.workload.roots
+    return [
+        without_credentials(str(requested)) for requested in roots if requested.name not in pinned or requested.extras
+    ]
 
 
 def _packages_json(plan: Plan) -> list[dict[str, object]]:
     assert plan.lock
-    further = (plan.workload or NOTHING_NAMED).sources.extra_indexes
+    further = plan.workload.sources.extra_indexes
     listed: list[dict[str, object]] = []
     for package in plan.lock.packages.values():
         server = urlsplit(package.url).netloc
@@ -70,7 +74,15 @@ def _packages_json(plan: Plan) -> list[dict[str, object]]:
             or next((url for url in further if server and urlsplit(without_login(url)).netloc == server), None)
         )
         facts = {"index": index and without_credentials(index), "size": None if package.stays else package.size}
-        listed.append({"name": package.name, "version": package.version, **facts, "installed": package.stays})
+        listed.append(
+            {
+                "name": package.name,
+                "version": package.version,
+                **facts,
+                "installed": package.stays,
+                "from_source": package.from_source,
+            }
+        )
     return listed
 
 
@@ -104,7 +116,7 @@ def print_plan(plan: Plan, stream: TextIO, in_full: bool, variables: bool = Fals
     elif plan.packages.size_mb:
         lines.append(
             "  disk: about "
-            f"{size_in_words(plan.packages.size_mb * 10**6)}{' and the packages' if plan.workload else ''}"
+            f"{size_in_words(plan.packages.size_mb * 10**6)}{' and the packages' if plan.has_users_packages else ''}"
         )
     sections = _sections(plan) if in_full else {}
     if not variables and (pinned := sections.pop("Variables", None)):
@@ -125,7 +137,7 @@ def _difference(edit: ProjectEdit) -> str:
 
 def _by_origin(plan: Plan) -> dict[str, list[str]]:
     packages, usual = plan.packages, "the pack" if plan.pack else "PyPI"
-    indexes = {name: pick.index for pick in (plan.workload or NOTHING_NAMED).picks for name in pick.bound}
+    indexes = {name: choice.index for choice in plan.workload.variants for name in choice.bound}
     origins = {str(packages.index): list(packages.vendor), usual: list(packages.pypi)}
     for text in _roots(plan):
         origin = next((index for name, index in indexes.items() if re.match(rf"{name}(?![\w.-])", text)), usual)
@@ -135,7 +147,7 @@ def _by_origin(plan: Plan) -> dict[str, list[str]]:
 
 def _sections(plan: Plan) -> dict[str, Sequence[str]]:
     packages, activation = plan.packages, plan.state.activation
-    limits = (*packages.constraints, *(plan.workload or NOTHING_NAMED).constraints)
+    limits = (*packages.constraints, *plan.workload.constraints)
     channels = plan.state.intent.channels if plan.state.intent else ()
     barred = [line.removesuffix("<0") for line in limits if line.endswith("<0")]
     sections: dict[str, Sequence[str]] = {

@@ -9,7 +9,7 @@ from gpuenv.catalog.loader import load_recipes
 from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import folder_url
 from gpuenv.cli.conda_consent import ask_before_changing_base
-from gpuenv.cli.packages import package_request, purpose_for
+from gpuenv.cli.packages import purpose_for, with_package_flags
 from gpuenv.environment.distributions import normalise
 from gpuenv.environment.interpreters import requested_interpreter
 from gpuenv.environment.prefix import read_prefix
@@ -18,32 +18,32 @@ from gpuenv.host.profile import read_profiles
 from gpuenv.inputs.conda_file import is_conda_file, read_conda_file
 from gpuenv.inputs.projects import allowed_python, pinned_python, read_project
 from gpuenv.inputs.requirements import python_of_lock, read_wanted
+from gpuenv.model.goal import Goal
 from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter
 from gpuenv.model.project import Selection
-from gpuenv.model.request import Request
-from gpuenv.model.wishes import Wanted
+from gpuenv.model.requested import RequirementSet
 from gpuenv.workflows.projects import in_project, remembered_project
 
 _REQUIREMENT_FILES = ("pyproject.toml", "requirements.txt", "environment.yml", "environment.yaml", "pylock.toml")
 
 
-def install_request(options: argparse.Namespace) -> Request:
+def install_goal(options: argparse.Namespace) -> Goal:
     """A project or an environment.yml also says which environment is meant, so this fills in `options`."""
     conda_files = [name for name in options.requirement if is_conda_file(name)]
     if len(conda_files) + bool(options.project) > 1:
         raise Refusal("--project and each environment.yml describe a whole environment", "Name one of them.")
-    request = _from_flags(options)
+    goal = _from_flags(options)
     if conda_files:
-        request = _with_conda_file(request, options, Path(conda_files[0]))
+        goal = _with_conda_file(goal, options, Path(conda_files[0]))
     elif options.project:
-        request = _with_project(request, options, Path(os.path.abspath(os.path.expanduser(options.project))))
+        goal = _with_project(goal, options, Path(os.path.abspath(os.path.expanduser(options.project))))
     else:
-        request = _with_files(request, options)
-    return package_request(options, replace(request, conda=request.conda or options.name is not None))
+        goal = _with_files(goal, options)
+    return with_package_flags(options, replace(goal, conda=goal.conda or options.name is not None))
 
 
-def _from_flags(options: argparse.Namespace) -> Request:
+def _from_flags(options: argparse.Namespace) -> Goal:
     intent = Intent(
         backend=options.backend,
         arch=",".join(options.arch) if options.arch else None,
@@ -55,15 +55,16 @@ def _from_flags(options: argparse.Namespace) -> Request:
         index_url=folder_url("--index-url", options.index_url),
         pypi_only=options.pypi_only,
         conda_framework=options.conda_framework,
+        nearest=options.nearest,
     )
     python = requested_interpreter(options.python) if options.python is not None else None
-    return Request(
+    return Goal(
         intent,
-        python,
-        options.conda or options.conda_framework,
+        python=python,
+        conda=options.conda or options.conda_framework,
         selection=Selection(_names(options.extra), _names(options.group)),
         upgrade=options.upgrade,
-        nearest=options.nearest,
+        upgrade_packages=_names(options.upgrade_package),
     )
 
 
@@ -71,55 +72,55 @@ def _names(values: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(normalise(name) for value in values for name in value.replace(",", " ").split()))
 
 
-def _wanted(request: Request, options: argparse.Namespace, section: tuple[Path, list[str]] | None = None) -> Wanted:
+def _wanted(goal: Goal, options: argparse.Namespace, section: tuple[Path, list[str]] | None = None) -> RequirementSet:
     files = [name for name in options.requirement if not is_conda_file(name)]
-    purpose = purpose_for(chosen(options), request)
+    purpose = purpose_for(chosen(options), goal)
     return read_wanted(options.names, options.editable, files, purpose, section)
 
 
-def _with_files(request: Request, options: argparse.Namespace) -> Request:
+def _with_files(goal: Goal, options: argparse.Namespace) -> Goal:
     """An environment that remembers its project stays that project's."""
     path, toml_files = chosen(options), [Path(name) for name in options.requirement if name.lower().endswith(".toml")]
-    if not request.python and not read_prefix(path).python:
+    if not goal.python and not read_prefix(path).python:
         python = next(filter(None, map(python_of_lock, toml_files)), None)
-        request = replace(request, python=Interpreter(python) if python else None)
+        goal = replace(goal, python=Interpreter(python) if python else None)
     project = None if options.reset or options.from_pack else remembered_project(path, os.environ)
-    if request.selection != Selection() and not toml_files and not project:
+    if goal.selection != Selection() and not toml_files and not project:
         raise Refusal("--extra and --group choose from a project's file", "Name one, with --project or -r.")
-    if project and not toml_files and request.selection != Selection():
-        project, request = replace(project, selection=request.selection), replace(request, selection=Selection())
-    request = replace(request, intent=replace(request.intent, wanted=_wanted(request, options)))
-    return in_project(request, project, path, os.environ) if project else request
+    if project and not toml_files and goal.selection != Selection():
+        project, goal = replace(project, selection=goal.selection), replace(goal, selection=Selection())
+    goal = replace(goal, intent=replace(goal.intent, wanted=_wanted(goal, options)))
+    return in_project(goal, project, path, os.environ) if project else goal
 
 
-def _with_conda_file(request: Request, options: argparse.Namespace, path: Path) -> Request:
-    file, flags = read_conda_file(path, load_recipes()), request.intent
+def _with_conda_file(goal: Goal, options: argparse.Namespace, path: Path) -> Goal:
+    file, flags = read_conda_file(path, load_recipes()), goal.intent
     if options.env is None and options.name is None:
         options.name, options.env = file.name, None if file.name else file.prefix
         ask_before_changing_base(options)
-    request = replace(request, python=request.python or (Interpreter(file.python) if file.python else None))
+    goal = replace(goal, python=goal.python or (Interpreter(file.python) if file.python else None))
     intent = replace(
         flags,
         backend=flags.backend or (None if flags.arch else file.backend),
         conda_specs=tuple(file.specs),
         channels=tuple(file.channels),
-        wanted=replace(_wanted(request, options, (path, file.pip_lines)), runtime=file.runtime),
+        wanted=replace(_wanted(goal, options, (path, file.pip_lines)), runtime=file.runtime),
     )
-    return replace(request, intent=intent, conda=True, readings=tuple(file.readings), variables=file.variables)
+    return replace(goal, intent=intent, conda=True, readings=tuple(file.readings), variables=file.variables)
 
 
-def _with_project(request: Request, options: argparse.Namespace, folder: Path) -> Request:
+def _with_project(goal: Goal, options: argparse.Namespace, folder: Path) -> Goal:
     folder = folder.parent if folder.name == "pyproject.toml" else folder
-    project = replace(read_project(folder / "pyproject.toml", request.selection, os.environ), is_named=True)
+    project = replace(read_project(folder / "pyproject.toml", goal.selection, os.environ), is_named=True)
     if options.env is None and options.name is None:
         options.env = str(project.root / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv"))
     path = chosen(options)
-    if not request.python:
+    if not goal.python:
         named = pinned_python(project) or (None if read_prefix(path).python else allowed_python(project))
-        request = replace(request, python=requested_interpreter(named, ".python-version:") if named else None)
-    request = replace(request, selection=Selection())
-    request = replace(request, intent=replace(request.intent, wanted=_wanted(request, options)))
-    return in_project(request, project, path, os.environ)
+        goal = replace(goal, python=requested_interpreter(named, ".python-version:") if named else None)
+    goal = replace(goal, selection=Selection())
+    goal = replace(goal, intent=replace(goal.intent, wanted=_wanted(goal, options)))
+    return in_project(goal, project, path, os.environ)
 
 
 def mention_of_files() -> str | None:

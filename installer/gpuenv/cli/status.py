@@ -14,8 +14,8 @@ from gpuenv.facts.inspection import Inspection
 from gpuenv.host.system import System
 from gpuenv.journal import history, log
 from gpuenv.model.activation import CONSTRAINTS_FILE
-from gpuenv.model.request import Request
-from gpuenv.model.wishes import Wanted
+from gpuenv.model.goal import Goal
+from gpuenv.model.requested import RequirementSet
 from gpuenv.privacy import without_credentials
 from gpuenv.wording import counted, size_in_words, some_of
 from gpuenv.workflows.gathering import gather
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     path, system = path_to_read(options), System()
     if not read_prefix(path).kind:
         raise not_an_environment(path, options)
-    facts = _facts(inspect(gather(path, Request(), system), system))
+    facts = _facts(inspect(gather(path, Goal(), system), system))
     if options.json:
         print_json(facts)
         return 0
@@ -58,8 +58,8 @@ def _facts(inspection: Inspection) -> dict[str, Any]:
         "backend": inspection.backend,
         "archs": inspection.targets,
         "torch": installed.version if installed else None,
-        "requirements": [without_credentials(str(wish)) for wish in intent.wanted.wishes],
-        "remembered": replace(intent, wanted=Wanted()).as_flags(),
+        "requirements": [without_credentials(str(requested)) for requested in intent.wanted.requirements],
+        "remembered": replace(intent, wanted=RequirementSet()).as_flags(),
         "gpus": [f"{label} ({gpu.arch or 'unknown arch'})" for gpu, label in gpus_in_words(inspection.host.gpus)],
         "builds": [*([str(installed)] if installed else []), *map(str, inspection.gpu_packages), *read_bundles(prefix)],
         "toolchain": toolchain and {"kind": toolchain.kind, "version": toolchain.version, "path": toolchain.base},

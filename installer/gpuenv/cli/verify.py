@@ -13,7 +13,7 @@ from gpuenv.doctor.examination import inspect
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import require_state
 from gpuenv.host.system import System
-from gpuenv.model.request import Request
+from gpuenv.model.goal import Goal
 from gpuenv.verify.model import LaunchMode, StageResult, all_passed
 from gpuenv.verify.stages import verify
 from gpuenv.workflows.gathering import gather
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     path, system = path_to_read(options), System()
     state = require_state(read_prefix(path))
     mode: LaunchMode = "required" if options.require_gpu else "auto"
-    inspection = inspect(gather(path, Request(), system), system)
+    inspection = inspect(gather(path, Goal(), system), system)
     with showing_progress() as progress:
         stages = verify(inspection, state, "never" if options.no_launch else mode, progress)
     stages = aimed_stages(stages, flags_naming_it(options))

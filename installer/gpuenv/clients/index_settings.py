@@ -11,7 +11,7 @@ from gpuenv.environment.distributions import matches, normalise
 from gpuenv.environment.pip_config import config_folders, pip_settings
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import OWN_FOLDER
-from gpuenv.model.wishes import Wanted
+from gpuenv.model.requested import RequirementSet
 from gpuenv.privacy import revealed
 from gpuenv.textfiles import read_toml, read_user_text
 
@@ -84,7 +84,9 @@ def uv_variables(prefix: Path, environ: Mapping[str, str], folder: Path = Path()
     return variables
 
 
-def users_variables(prefix: Path, environ: Mapping[str, str], sources: Wanted, folder: Path = Path()) -> dict[str, str]:
+def users_variables(
+    prefix: Path, environ: Mapping[str, str], sources: RequirementSet, folder: Path = Path()
+) -> dict[str, str]:
     """For the user's own packages. uv reads its own settings in `folder`, and pip's fill in what those leave open."""
     pip, uv = pip_settings(prefix, environ), _uv_settings(environ, folder)
     variables = uv_variables(prefix, environ, folder) | _users_own(environ)
@@ -115,12 +117,12 @@ def project_variables(prefix: Path, environ: Mapping[str, str], folder: Path) ->
     return variables | _users_own(environ) | {"UV_PROJECT_ENVIRONMENT": str(prefix)}
 
 
-def pips_indexes(prefix: Path, environ: Mapping[str, str]) -> Wanted:
+def pips_indexes(prefix: Path, environ: Mapping[str, str]) -> RequirementSet:
     """Those in pip's settings, where uv has no settings of its own for the same."""
     pip, uv = pip_settings(prefix, environ), _uv_settings(environ, Path(os.devnull))
     has_default = "index-url" in uv or environ.get("UV_DEFAULT_INDEX") or environ.get("UV_INDEX_URL")
     further = () if _has_further_indexes(uv, environ) else pip.get("extra-index-url", "").split()
-    return Wanted(index="" if has_default else pip.get("index-url", ""), extra_indexes=tuple(further))
+    return RequirementSet(index="" if has_default else pip.get("index-url", ""), extra_indexes=tuple(further))
 
 
 def _users_own(environ: Mapping[str, str]) -> dict[str, str]:

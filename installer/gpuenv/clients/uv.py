@@ -15,7 +15,7 @@ from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import disk_full
 from gpuenv.model.lock import Locked
-from gpuenv.model.wishes import DEFAULT_INDEX, Wanted
+from gpuenv.model.requested import DEFAULT_INDEX, RequirementSet
 from gpuenv.privacy import expanded, revealed, with_addresses_revealed, without_credentials, without_login
 from gpuenv.progress import ALL_WHEELS, Progress
 from gpuenv.wording import some_of
@@ -43,11 +43,12 @@ class Uv:
         environ: Mapping[str, str],
         progress: Progress,
         index: str | None = None,
-        sources: Wanted | None = None,
+        sources: RequirementSet | None = None,
         folder: Path | None = None,
     ) -> None:
         """`folder` is where uv runs, and so finds a project's settings."""
         self._prefix, self._progress, self._index, self._folder = prefix, progress, index, folder
+        sources = None if sources is None or sources.pypi_alone else sources
         self._isolated = sources is None
         self._options: list[str] = []
         self._sizes: dict[str, int] = {}

@@ -43,7 +43,7 @@ def _may_be_private(inspection: Inspection, dist: Distribution) -> bool:
     if dist in inspection.named("gpu-stack") or dist.name in FRAMEWORK.family:
         return False
     wanted = inspection.situation.intent.wanted
-    bound = any(wish.index for wish in wanted.wishes if wish.name == dist.name)
+    bound = any(requested.index for requested in wanted.requirements if requested.name == dist.name)
     return bool(bound or wanted.index or wanted.extra_indexes or wanted.links)
 
 

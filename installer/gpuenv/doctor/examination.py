@@ -27,8 +27,10 @@ from gpuenv.host.system import System
 from gpuenv.model.activation import LIBRARY_PATH
 from gpuenv.model.problem import IDS, Problem, Repair
 from gpuenv.model.vendors import CPU
-from gpuenv.plan.fixes import make_repair_plan
 from gpuenv.plan.model import Plan
+from gpuenv.plan.planner import plan_for
+from gpuenv.plan.repairs import repairing
+from gpuenv.solve.search import solve
 
 CHECKS: list[Check] = [
     *own_files.CHECKS,
@@ -104,7 +106,7 @@ def _obstacle_to(repair: Repair, inspection: Inspection) -> str | None:
     if _lacks_a_gpu_to_choose_for(repair, inspection):
         return "there is no GPU here to choose for; run `gpuenv install --arch TARGET`"
     try:
-        plan = make_repair_plan(inspection.situation, inspection.backend or CPU, repair)
+        plan = plan_for(solve(repairing(inspection.situation, inspection.backend or CPU, repair), "offline"))
     except Refusal as refusal:
         return " ".join(f"{refusal.message}. {refusal.hint}".split())
     if _changes_nothing(plan, inspection):
@@ -120,7 +122,7 @@ def _lacks_a_gpu_to_choose_for(repair: Repair, inspection: Inspection) -> bool:
 
 
 def _changes_nothing(plan: Plan, inspection: Inspection) -> bool:
-    if not plan.workload or not inspection.state:
+    if not plan.has_users_packages or not inspection.state:
         return False
     return plan.workload.met and plan.state.activation == inspection.state.activation
 

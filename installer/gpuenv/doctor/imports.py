@@ -12,8 +12,8 @@ from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import DROP_REMEDY
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.problem import BY_FIX, Problem, Repair
-from gpuenv.plan.guard import is_met_or_absent
 from gpuenv.rules.ranges import within
+from gpuenv.solve.holding import is_met_or_absent
 
 
 def _is_watched(name: str, inspection: Inspection) -> bool:

@@ -83,7 +83,7 @@ def _has_runpath(library: Path) -> bool:
 
 
 def _shadowed(inspection: Inspection, name: str, entry: str, seen: list[str]) -> Problem:
-    summary, evidence = f"{entry} shadows the environment's GPU libraries", (*seen, inspection.setting(name))
+    summary, evidence = f"{entry} shadows the environment's GPU libraries", (*seen, inspection.context(name))
     return Problem("library-shadowed", "error", summary, evidence, DROP_REMEDY, Repair(drops=((name, entry),)))
 
 

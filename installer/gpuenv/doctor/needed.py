@@ -119,7 +119,9 @@ def _unfound(found: Present, inspection: Inspection) -> list[str]:
 
 def _is_asked_for(found: Present, inspection: Inspection) -> bool:
     """What gpuenv was told to install has to work on its own."""
-    return any(wish.name in (found.name, found.dist.name) for wish in inspection.situation.intent.wanted.wishes)
+    return any(
+        requested.name in (found.name, found.dist.name) for requested in inspection.situation.intent.wanted.requirements
+    )
 
 
 def _only_after_framework(inspection: Inspection, found: Present, missing: list[str]) -> Problem:

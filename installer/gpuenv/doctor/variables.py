@@ -12,7 +12,7 @@ from gpuenv.host.toolkits import TOOLKIT_KINDS
 from gpuenv.model.host import Toolkit
 from gpuenv.model.problem import BY_FIX, Problem, Severity
 from gpuenv.model.vendors import RUNTIME_TITLES
-from gpuenv.plan.arch_flag import list_fault
+from gpuenv.rules.arch_flag import list_fault
 
 
 def stray_toolkits(inspection: Inspection) -> Iterator[Problem]:
@@ -28,14 +28,14 @@ def _leftovers(inspection: Inspection, own: Backend, other: Backend) -> Iterator
     recipes, quirk = inspection.recipes, f"misled-by-{other.name}"
     strays, pointers = _strays(inspection, other), _pointers(inspection, other)
     switch = recipes.quirk[quirk].variable
-    setting = inspection.variables.get(switch, "").lower()
-    contradicts = setting == other.variables(recipes)[switch].value
-    pinned = setting == own.variables(recipes)[switch].value
+    context = inspection.variables.get(switch, "").lower()
+    contradicts = context == other.variables(recipes)[switch].value
+    pinned = context == own.variables(recipes)[switch].value
     if not strays and not pointers and not contradicts:
         return
-    evidence = [*map(_what_it_holds, strays), *map(inspection.setting, pointers)]
-    if setting:
-        evidence.append(inspection.setting(switch))
+    evidence = [*map(_what_it_holds, strays), *map(inspection.context, pointers)]
+    if context:
+        evidence.append(inspection.context(switch))
     victim = None
     if contradicts:
         victim = inspection.distributions.get(recipes.quirk[quirk].package)
@@ -77,7 +77,7 @@ def arch_lists(inspection: Inspection) -> Iterator[Problem]:
             continue
         if fault := list_fault(value, variable, wanted, inspection.recipes):
             remedy = f"{BY_FIX} to set it at activation."
-            yield Problem("arch-list-wrong", severity, f"{name} {fault}", (inspection.setting(name),), remedy, PIN)
+            yield Problem("arch-list-wrong", severity, f"{name} {fault}", (inspection.context(name),), remedy, PIN)
 
 
 def _users_own_list(inspection: Inspection, name: str, variable: Variable) -> str | None:

@@ -20,9 +20,9 @@ from gpuenv.model.builds import InstalledBuild, Runtime
 from gpuenv.model.needs import Misfit
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.model.vendors import CPU
-from gpuenv.plan.guard import is_met_or_absent
 from gpuenv.rules.fit import BACKEND, DRIVER, FRAMEWORK_RELEASE, first_about, unserved_gpus
 from gpuenv.rules.wheel_facts import WheelFacts
+from gpuenv.solve.holding import is_met_or_absent
 from gpuenv.versions import at_least, major_minor, major_of, numbers
 
 _OTHER_VARIANT = f"{BY_FIX} to install the variant that fits."
@@ -57,8 +57,11 @@ def cpu_builds(inspection: Inspection) -> Iterator[Problem]:
 
 
 def _was_asked_for_the_cpu(found: Present, inspection: Inspection) -> bool:
-    wishes = inspection.situation.intent.wanted.wishes
-    return any(wish.name == found.name and set(wish.extras) & set(found.package.cpu.extras) for wish in wishes)
+    requirements = inspection.situation.intent.wanted.requirements
+    return any(
+        requested.name == found.name and set(requested.extras) & set(found.package.cpu.extras)
+        for requested in requirements
+    )
 
 
 def variants(inspection: Inspection) -> Iterator[Problem]:
@@ -156,7 +159,7 @@ def sent_to_the_cpu(inspection: Inspection) -> Iterator[Problem]:
         for name, value in found.package.cpu.variables.items():
             if found.variant and inspection.variables.get(name, "").strip().lower() == value:
                 summary, remedy = f"{name} keeps {found.name} on the CPU", "Unset it, unless that is meant."
-                yield Problem("mask-hides-gpus", "warning", summary, (inspection.setting(name),), remedy)
+                yield Problem("mask-hides-gpus", "warning", summary, (inspection.context(name),), remedy)
 
 
 def _unmet(inspection: Inspection, found: Present, variant: Variant, dist: Distribution) -> Iterator[str]:
@@ -244,7 +247,7 @@ def _misleading_variables(
         if not exists or not digits.startswith(str(major_of(installed.runtime))):
             summary = f"{variable} sends {found.name} to a library that does not fit"
             remedy, repair = f"{BY_FIX} to clear it at activation.", Repair(sets=((variable, ""),))
-            evidence = (inspection.setting(variable),)
+            evidence = (inspection.context(variable),)
             yield Problem("library-missing", "error", summary, evidence, remedy, repair, (found.name,))
 
 

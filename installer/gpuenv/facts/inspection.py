@@ -55,12 +55,12 @@ class Inspection:
         self.gpus = self.host.gpus_for(self.backend) if self.backend else []
 
     def _backend(self) -> BackendName | None:
-        # A wrong backend variable is a fault to find, not the user's wish; only gpuenv's own is taken at its word.
-        wish = backend_from_variables(self.situation.environ, [BACKEND_VARIABLE])
+        # A wrong backend variable is a fault to find, not the user's choice; only gpuenv's own is taken at its word.
+        requested = backend_from_variables(self.situation.environ, [BACKEND_VARIABLE])
         present = {gpu.backend for gpu in self.host.gpus}
         if self.state and (not self.state.detected or not present or self.state.backend in present):
             return self.state.backend
-        choice = wish or backend_from_evidence({}, self.installed, self.host.gpus, ())
+        choice = requested or backend_from_evidence({}, self.installed, self.host.gpus, ())
         return choice.backend if choice else None
 
     @cached_property
@@ -168,7 +168,7 @@ class Inspection:
         named = home and (home.variable or home.path.startswith(str(self.prefix.path)))
         return bool(self.consumers or named or self.toolchain)
 
-    def setting(self, name: str) -> str:
+    def context(self, name: str) -> str:
         """A variable and its value, with the file and line that set it where one does."""
         origin = where_set(name, self.variables.get(name, ""), self.prefix.path, self.situation.environ, self.system)
         return f"{name}={self.variables.get(name, '')}" + (f" (set in {origin})" if origin else "")

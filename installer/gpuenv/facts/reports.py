@@ -46,7 +46,7 @@ def compiler_problem(inspection: Inspection, name: str, summary: str, *evidence:
     if inspection.builds_gpu_code:
         severity = "error"
     home = inspection.toolkit_home
-    pointer = [inspection.setting(home.variable)] if home and home.variable else []
+    pointer = [inspection.context(home.variable)] if home and home.variable else []
     return Problem(name, severity, summary, (*evidence, *pointer), COMPILER_REMEDY, PROVIDE_COMPILER)
 
 

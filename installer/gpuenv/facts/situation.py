@@ -8,15 +8,16 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.distributions import Distribution
 from gpuenv.environment.facts import Environment
 from gpuenv.model.builds import InstalledBuild
+from gpuenv.model.goal import Goal
 from gpuenv.model.host import Host
 from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter
-from gpuenv.model.request import Request
+from gpuenv.model.requested import Requested
 
 
 @dataclass(frozen=True)
 class Situation:
-    request: Request
+    goal: Goal
     host: Host
     environment: Environment
     recipes: Recipes
@@ -31,7 +32,19 @@ class Situation:
 
     @property
     def intent(self) -> Intent:
-        return self.request.intent
+        return self.goal.intent
+
+    @property
+    def requirements(self) -> tuple[Requested, ...]:
+        """What the goal solves for."""
+        return self.intent.wanted.requirements if self.goal.requirements is None else self.goal.requirements
+
+    @property
+    def requested(self) -> bool:
+        """Whether any package has a say. If none has, the goal is the stack alone."""
+        goal = self.goal
+        has_files = goal.requirements is None and self.intent.wanted.project_file
+        return bool(self.requirements or has_files or goal.project or goal.upgrade_packages)
 
     @property
     def target_hosts(self) -> tuple[Host, ...]:
@@ -41,8 +54,8 @@ class Situation:
     @property
     def standing(self) -> Mapping[str, Distribution]:
         """The installed packages that have a say in the plan. In a project, only its files have."""
-        return {} if self.request.project else self.environment.visible
+        return {} if self.goal.project else self.environment.visible
 
     def intending(self, **parts: Any) -> "Situation":
         """This situation, with these parts of the intent replaced."""
-        return replace(self, request=replace(self.request, intent=replace(self.intent, **parts)))
+        return replace(self, goal=replace(self.goal, intent=replace(self.intent, **parts)))

@@ -20,9 +20,9 @@ from poetry.core.version.markers import parse_marker
 from gpuenv.environment.distributions import normalise
 from gpuenv.errors import Refusal
 from gpuenv.inputs.pyproject import refuse_unknown
-from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.model.project import OWN_GROUP, Project
-from gpuenv.model.wishes import DEFAULT_INDEX, Wanted, Wish
+from gpuenv.model.requested import DEFAULT_INDEX, Requested, RequirementSet
 from gpuenv.textfiles import parse_toml
 
 Table = Mapping[str, Any]
@@ -46,7 +46,7 @@ def _load(project: Project) -> tuple[ProjectPackage, Table]:
     return package, settings
 
 
-def declared_for_poetry(project: Project, default_groups: bool) -> Wanted:
+def declared_for_poetry(project: Project, default_groups: bool) -> RequirementSet:
     """What `poetry install` takes, with the versions in poetry.lock as preferences."""
     package, settings = _load(project)
     selection, sources = project.selection, _Sources(settings, project.file)
@@ -56,16 +56,19 @@ def declared_for_poetry(project: Project, default_groups: bool) -> Wanted:
     needs = [need for group in sorted({*usual, *selection.groups}) for need in _needs_of(package, group)]
     extras = _with_own_extras(package, needs, set(selection.extras))
     commits = _locked_commits(project)
-    wishes = [
-        replace(_wish(need, commits), index=sources.index_of(need), origin=str(project.file))
+    requirements = [
+        replace(_requested(need, commits), index=sources.index_of(need), origin=str(project.file))
         for need in needs
         if need.name != package.name and _is_active(need, extras)
     ]
-    asked = {(wish.name, wish.specifier) for wish in wishes}
+    asked = {(requested.name, requested.specifier) for requested in requirements}
     others = [replace(w, origin=str(project.file)) for w in _constraints(package) if (w.name, w.specifier) not in asked]
     preferred = tuple(map(_as_locked, _lock_entries(project)))
     return replace(
-        sources.wanted(), wishes=tuple(dict.fromkeys(wishes)), constraints=tuple(others), preferred=preferred
+        sources.wanted(),
+        requirements=tuple(dict.fromkeys(requirements)),
+        constraints=tuple(others),
+        preferred=preferred,
     )
 
 
@@ -85,25 +88,25 @@ def _is_active(need: Dependency, extras: set[str]) -> bool:
     return need.marker.only("extra").validate({"extra": extras})
 
 
-def _constraints(package: ProjectPackage) -> Iterator[Wish]:
+def _constraints(package: ProjectPackage) -> Iterator[Requested]:
     """Poetry locks every group and extra together, so those that are not installed limit the versions too."""
     groups = sorted(package.dependency_group_names(include_optional=True))
     for needs in (_needs_of(package, group) for group in groups):
         for need in needs:
             has_alternatives = sum(other.name == need.name for other in needs) > 1
-            if not has_alternatives and not need.is_direct_origin() and (wish := _wish(need, {})).specifier:
-                yield replace(wish, extras=())
+            if not has_alternatives and not need.is_direct_origin() and (requested := _requested(need, {})).specifier:
+                yield replace(requested, extras=())
 
 
-def _wish(need: Dependency, commits: Mapping[str, str]) -> Wish:
+def _requested(need: Dependency, commits: Mapping[str, str]) -> Requested:
     marker = need.marker.without_extras()
-    wish = Wish(need.name, tuple(sorted(need.extras)), marker="" if marker.is_any() else str(marker))
+    requested = Requested(need.name, tuple(sorted(need.extras)), marker="" if marker.is_any() else str(marker))
     if need.is_direct_origin():
-        place = parse_wish(_place_of(need, commits), editable=bool(getattr(need, "develop", False)))
-        return replace(place, name=wish.name, extras=wish.extras, marker=wish.marker)
+        place = parse_requirement(_place_of(need, commits), editable=bool(getattr(need, "develop", False)))
+        return replace(place, name=requested.name, extras=requested.extras, marker=requested.marker)
     if str(need.source_name).startswith(OWN_GROUP):
-        return wish  # An earlier release wrote its own pin here, in place of the user's range.
-    return with_ranges(wish, need.constraint)
+        return requested  # An earlier release wrote its own pin here, in place of the user's range.
+    return with_ranges(requested, need.constraint)
 
 
 def _place_of(need: Dependency, commits: Mapping[str, str]) -> str:
@@ -117,15 +120,15 @@ def _place_of(need: Dependency, commits: Mapping[str, str]) -> str:
     return url + (f"#subdirectory={need.source_subdirectory}" if need.source_subdirectory else "")
 
 
-def with_ranges(wish: Wish, constraint: VersionConstraint) -> Wish:
+def with_ranges(requested: Requested, constraint: VersionConstraint) -> Requested:
     """A standard specifier has no "or", so a union becomes its span and its ranges."""
     parts = constraint.flatten()
     if not parts:
-        raise ValueError(f"no version of {wish.name} lies in its range")
+        raise ValueError(f"no version of {requested.name} lies in its range")
     if len(parts) == 1:
-        return replace(wish, specifier=_specifier(parts[0], parts[0]))
+        return replace(requested, specifier=_specifier(parts[0], parts[0]))
     ranges = tuple(_specifier(part, part) for part in parts)
-    return replace(wish, specifier=_specifier(parts[0], parts[-1]), ranges=ranges)
+    return replace(requested, specifier=_specifier(parts[0], parts[-1]), ranges=ranges)
 
 
 def _specifier(lowest: VersionRangeConstraint, highest: VersionRangeConstraint) -> str:
@@ -148,12 +151,12 @@ def _lock_entries(project: Project) -> list[Table]:
     return list(parse_toml(project.texts.get(project.lock_file, ""), project.lock_file).get("package", ()))
 
 
-def _as_locked(entry: Table) -> Wish:
+def _as_locked(entry: Table) -> Requested:
     """Its markers are one text, or one for each group."""
     markers = entry.get("markers", "")
     marker = parse_marker(" or ".join(f"({m})" for m in markers.values()) if isinstance(markers, dict) else markers)
     text = "" if marker.without_extras().is_any() else str(marker.without_extras())
-    return Wish(normalise(entry["name"]), specifier=f"=={entry['version']}", marker=text)
+    return Requested(normalise(entry["name"]), specifier=f"=={entry['version']}", marker=text)
 
 
 def _locked_commits(project: Project) -> dict[str, str]:
@@ -176,7 +179,7 @@ class _Sources:
             raise Refusal(f"{self._path} has no source {need.source_name}, which {need.name} names", "Add it.")
         return self._urls.get(name, DEFAULT_INDEX)
 
-    def wanted(self) -> Wanted:
+    def wanted(self) -> RequirementSet:
         """PyPI counts only where no primary source takes its place, or where it is listed."""
         primary = [self._urls[name] for name, priority in self._priorities.items() if priority == "primary"]
         supplemental = [self._urls[name] for name, priority in self._priorities.items() if priority == "supplemental"]
@@ -184,7 +187,7 @@ class _Sources:
             primary = [DEFAULT_INDEX]
         if not primary:
             primary, supplemental = supplemental[:1] or [DEFAULT_INDEX], supplemental[1:]
-        return Wanted(
+        return RequirementSet(
             index="" if primary[-1] == DEFAULT_INDEX else primary[-1],
             extra_indexes=tuple(primary[:-1]),
             fallback_indexes=tuple(supplemental),
@@ -204,17 +207,17 @@ def _address(source: Table) -> str:
     return url.replace("://", f"://{':'.join(login)}@", 1) if any(login) and "@" not in url else url
 
 
-def python_range(project: Project) -> Wish:
+def python_range(project: Project) -> Requested:
     """The Pythons that the project allows."""
-    return with_ranges(Wish("python"), _load(project)[0].python_constraint)
+    return with_ranges(Requested("python"), _load(project)[0].python_constraint)
 
 
-def own_package(project: Project) -> Wish | None:
+def own_package(project: Project) -> Requested | None:
     """The project itself, where `poetry install` would install it."""
     package, settings = _load(project)
     if not settings.get("package-mode", True) or package.name == "-":
         return None
     with contextlib.suppress(ModuleOrPackageNotFoundError, ValueError):
         Module(package.name, project.folder.as_posix(), packages=package.packages)
-        return Wish(package.name, location=project.folder.as_uri(), editable=True)
+        return Requested(package.name, location=project.folder.as_uri(), editable=True)
     return None

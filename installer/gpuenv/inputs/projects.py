@@ -17,7 +17,7 @@ from gpuenv.errors import Refusal
 from gpuenv.inputs.formats import unknown_toml
 from gpuenv.inputs.pyproject import declared_for_uv, with_indexes
 from gpuenv.model.project import OWN_GROUP, Project, Selection, Tool
-from gpuenv.model.wishes import Wanted
+from gpuenv.model.requested import RequirementSet
 from gpuenv.textfiles import parse_toml, read_user_text
 
 LIMIT_MB = 64
@@ -91,7 +91,7 @@ def _declared_in(path: Path) -> Iterator[None]:
         raise Refusal(f"{path} does not list its dependencies in the standard form ({cause})", "Correct it.") from None
 
 
-def declared(project: Project, default_groups: bool = True) -> Wanted:
+def declared(project: Project, default_groups: bool = True) -> RequirementSet:
     """Its requirements. `default_groups` adds those that `uv sync` and `poetry install` take unasked."""
     with _declared_in(project.file):
         if project.tool == "uv":
@@ -101,7 +101,7 @@ def declared(project: Project, default_groups: bool = True) -> Wanted:
         return declared_for_poetry(project, default_groups)
 
 
-def read_project_file(path: Path, selection: Selection) -> Wanted:
+def read_project_file(path: Path, selection: Selection) -> RequirementSet:
     """For `-r pyproject.toml`: its dependencies, without the project itself and without default groups."""
     project = read_project(path, selection, os.environ)
     wanted = declared(project, default_groups=False)

@@ -12,8 +12,8 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from gpuenv.errors import Refusal
 from gpuenv.inputs.pyproject import refuse_unknown
 from gpuenv.model.project import Selection
+from gpuenv.model.requested import Requested
 from gpuenv.model.wheel_target import WheelTarget
-from gpuenv.model.wishes import Wish
 
 _Source = (
     pylock.PackageVcs | pylock.PackageDirectory | pylock.PackageArchive | pylock.PackageWheel | pylock.PackageSdist
@@ -27,7 +27,7 @@ def parse_lock(data: Mapping[str, Any], path: Path) -> pylock.Pylock:
         raise Refusal(f"{path} is not a lock that gpuenv can read: {error}", "Have its tool write it again.") from None
 
 
-def locked_wishes(lock: pylock.Pylock, path: Path, target: WheelTarget, selection: Selection) -> list[Wish]:
+def locked_requirements(lock: pylock.Pylock, path: Path, target: WheelTarget, selection: Selection) -> list[Requested]:
     """Each package that the lock has for this target, as the very file that it names."""
     refuse_unknown(path, "extra", selection.extras, lock.extras or ())
     refuse_unknown(path, "group", selection.groups, (*(lock.dependency_groups or ()), *(lock.default_groups or ())))
@@ -42,7 +42,7 @@ def locked_wishes(lock: pylock.Pylock, path: Path, target: WheelTarget, selectio
         dependency_groups=(*(lock.default_groups or ()), *selection.groups),
     )
     try:
-        return [replace(_wish(package, source, path.parent), origin=str(path)) for package, source in chosen]
+        return [replace(_requested(package, source, path.parent), origin=str(path)) for package, source in chosen]
     except (pylock.PylockSelectError, UndefinedEnvironmentName) as error:
         raise Refusal(
             f"{path} does not serve Python {target.python} on {target.machine}: {error}",
@@ -50,19 +50,19 @@ def locked_wishes(lock: pylock.Pylock, path: Path, target: WheelTarget, selectio
         ) from None
 
 
-def _wish(package: pylock.Package, source: _Source, folder: Path) -> Wish:
+def _requested(package: pylock.Package, source: _Source, folder: Path) -> Requested:
     url = (folder / source.path).resolve().as_uri() if source.path else getattr(source, "url", "")
     hashes = tuple(f"{algorithm}:{digest}" for algorithm, digest in getattr(source, "hashes", {}).items())
     if isinstance(source, pylock.PackageWheel | pylock.PackageSdist):
         version = package.version or _version_in(source)
-        return Wish(package.name, specifier=f"=={version}", hashes=hashes, index=package.index or "", file=url)
+        return Requested(package.name, specifier=f"=={version}", hashes=hashes, index=package.index or "", file=url)
     if isinstance(source, pylock.PackageDirectory):
         place = (folder / source.path / (source.subdirectory or "")).resolve()
-        return Wish(package.name, location=place.as_uri(), editable=bool(source.editable))
+        return Requested(package.name, location=place.as_uri(), editable=bool(source.editable))
     if isinstance(source, pylock.PackageVcs):
         url = f"{source.type}+{url}@{source.commit_id}"
     inside = f"#subdirectory={source.subdirectory}" if source.subdirectory else ""
-    return Wish(package.name, location=url + inside, hashes=hashes)
+    return Requested(package.name, location=url + inside, hashes=hashes)
 
 
 def _version_in(source: pylock.PackageWheel | pylock.PackageSdist) -> str:

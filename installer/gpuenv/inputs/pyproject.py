@@ -14,9 +14,9 @@ from packaging.markers import Marker
 
 from gpuenv.environment.distributions import normalise
 from gpuenv.errors import Refusal
-from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.model.project import OWN_GROUP, Project, Selection
-from gpuenv.model.wishes import Wanted, Wish
+from gpuenv.model.requested import Requested, RequirementSet
 from gpuenv.textfiles import parse_toml
 
 Table = Mapping[str, Any]
@@ -27,16 +27,16 @@ def uv_table(data: Table) -> Table:
     return table
 
 
-def declared_for_uv(project: Project, default_groups: bool) -> Wanted:
+def declared_for_uv(project: Project, default_groups: bool) -> RequirementSet:
     """The requirements of the project, and of the members of its workspace that it needs."""
     reader = _Reader(project)
-    wishes = list(reader.wishes(project.file, project.selection, default_groups))
+    requirements = list(reader.requirements(project.file, project.selection, default_groups))
     if "project" not in reader.documents[project.file]:  # Syncing a root that is no package syncs every member.
-        wishes += (wish for name in reader.members for wish in reader.of_member(Wish(name)))
-    return Wanted(tuple(dict.fromkeys(wishes)), tuple(reader.constraints()))
+        requirements += (requested for name in reader.members for requested in reader.of_member(Requested(name)))
+    return RequirementSet(tuple(dict.fromkeys(requirements)), tuple(reader.constraints()))
 
 
-def with_indexes(wanted: Wanted, project: Project) -> Wanted:
+def with_indexes(wanted: RequirementSet, project: Project) -> RequirementSet:
     """With the project's indexes, for later runs that no longer read its file."""
     indexes = _Reader(project).indexes.values()
     shared = [index for index in indexes if not index.get("explicit") and index.get("format") != "flat"]
@@ -65,45 +65,45 @@ class _Reader:
         }
         self._followed: set[tuple[str, str]] = set()
 
-    def wishes(self, path: Path, selection: Selection, default_groups: bool) -> Iterator[Wish]:
+    def requirements(self, path: Path, selection: Selection, default_groups: bool) -> Iterator[Requested]:
         data = self.documents[path]
         refuse_unknown(path, "extra", selection.extras, _extras_of(data), "optional-dependencies" in _dynamic(data))
         refuse_unknown(path, "group", selection.groups, _groups_of(data))
         if "project" in data:
-            yield from self.of_member(Wish(normalise(data["project"]["name"]), selection.extras))
+            yield from self.of_member(Requested(normalise(data["project"]["name"]), selection.extras))
         for group in dict.fromkeys((*selection.groups, *(_default_groups(data) if default_groups else ()))):
             yield from self._read(_group_lines(data, group), path, ("group", group))
 
-    def of_member(self, wish: Wish) -> Iterator[Wish]:
+    def of_member(self, requested: Requested) -> Iterator[Requested]:
         """A member, the project itself included, stands for its own requirements and never for an index's package."""
-        path = self.members[wish.name]
+        path = self.members[requested.name]
         data = self.documents[path]
-        for extra in ("", *wish.extras):
-            if (wish.name, extra) not in self._followed:
-                self._followed.add((wish.name, extra))
+        for extra in ("", *requested.extras):
+            if (requested.name, extra) not in self._followed:
+                self._followed.add((requested.name, extra))
                 lines = _extras_of(data).get(extra, ()) if extra else data["project"].get("dependencies", ())
-                yield from (_only_where(found, wish.marker) for found in self._read(lines, path, ("extra", extra)))
+                yield from (_only_where(found, requested.marker) for found in self._read(lines, path, ("extra", extra)))
 
-    def _read(self, lines: Iterable[str], path: Path, scope: tuple[str, str]) -> Iterator[Wish]:
+    def _read(self, lines: Iterable[str], path: Path, scope: tuple[str, str]) -> Iterator[Requested]:
         for line in lines:
-            wish = parse_wish(line.replace("/${PROJECT_ROOT}", str(path.parent)), base=path.parent)
-            if wish.name in self.members:
-                yield from self.of_member(wish)
+            requested = parse_requirement(line.replace("/${PROJECT_ROOT}", str(path.parent)), base=path.parent)
+            if requested.name in self.members:
+                yield from self.of_member(requested)
             else:
-                yield replace(self._sourced(wish, path, scope), origin=str(path))
+                yield replace(self._sourced(requested, path, scope), origin=str(path))
 
-    def _sourced(self, wish: Wish, path: Path, scope: tuple[str, str]) -> Wish:
+    def _sourced(self, requested: Requested, path: Path, scope: tuple[str, str]) -> Requested:
         for owner in (path, self._root):
             sources = {normalise(name): s for name, s in uv_table(self.documents[owner]).get("sources", {}).items()}
-            if listed := sources.get(wish.name):
+            if listed := sources.get(requested.name):
                 source = next((s for s in _as_list(listed) if _applies(s, scope)), {})
                 index = self.indexes.get(source.get("index"), {}).get("url", "")
-                return replace(wish, index=index, **_place_in(source, owner.parent))
-        return wish
+                return replace(requested, index=index, **_place_in(source, owner.parent))
+        return requested
 
-    def constraints(self) -> Iterator[Wish]:
+    def constraints(self) -> Iterator[Requested]:
         for line in uv_table(self.documents[self._root]).get("constraint-dependencies", ()):
-            yield replace(parse_wish(line), origin=str(self._root))
+            yield replace(parse_requirement(line), origin=str(self._root))
 
 
 def refuse_unknown(path: Path, kind: str, asked: Iterable[str], known: Iterable[str], dynamic: bool = False) -> None:
@@ -148,7 +148,7 @@ def _applies(source: Table, scope: tuple[str, str]) -> bool:
 
 
 def _place_in(source: Table, folder: Path) -> dict[str, Any]:
-    """The fields of a wish that a source other than an index sets."""
+    """The fields of a requirement that a source other than an index sets."""
     if "path" in source:
         return {"location": (folder / source["path"]).resolve().as_uri(), "editable": bool(source.get("editable"))}
     url = source.get("url", "")
@@ -160,10 +160,10 @@ def _place_in(source: Table, folder: Path) -> dict[str, Any]:
     return {"location": url} if url else {}
 
 
-def _only_where(wish: Wish, marker: str) -> Wish:
+def _only_where(requested: Requested, marker: str) -> Requested:
     if not marker:
-        return wish
-    return replace(wish, marker=f"({marker}) and ({wish.marker})" if wish.marker else marker)
+        return requested
+    return replace(requested, marker=f"({marker}) and ({requested.marker})" if requested.marker else marker)
 
 
 def _as_url(place: str, folder: Path) -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 from gpuenv.environment.interpreters import python_within
 from gpuenv.errors import Refusal
 from gpuenv.inputs.formats import refuse_by_name, refuse_conda_list
-from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.model.project import Selection
+from gpuenv.model.requested import Requested, RequirementSet
 from gpuenv.model.wheel_target import WheelTarget
-from gpuenv.model.wishes import Wanted, Wish
 from gpuenv.privacy import expanded
 from gpuenv.textfiles import read_toml, read_user_text
 
@@ -37,19 +37,20 @@ def read_wanted(
     files: Iterable[str],
     purpose: Purpose,
     section: tuple[Path, Iterable[str]] | None = None,
-) -> Wanted:
+) -> RequirementSet:
     """From the command line. Each file is read once, so that a pipe will do.
 
     `section` is a file and the requirement lines inside it, whose paths count from that file's folder.
     """
     reader = _Reader(purpose)
-    reader.wishes += (parse_wish(name) for name in names)
-    reader.wishes += (parse_wish(path, editable=True) for path in editables)
+    reader.requirements += (parse_requirement(name) for name in names)
+    reader.requirements += (parse_requirement(path, editable=True) for path in editables)
     for file in files:
-        reader.read(Path("/dev/stdin" if file == "-" else file), reader.wishes)
+        reader.read(Path("/dev/stdin" if file == "-" else file), reader.requirements)
     if section:
         reader.read_section(*section)
-    return replace(reader.sources, wishes=_once(reader.wishes), constraints=_once(reader.constraints))
+    read = _once(reader.requirements), _once(reader.constraints)
+    return replace(reader.sources, requirements=read[0], constraints=read[1], files=tuple(reader.files))
 
 
 def python_of_lock(path: Path) -> str | None:
@@ -61,15 +62,17 @@ def python_of_lock(path: Path) -> str | None:
         return None  # Reading the lock says what is wrong with it.
 
 
-def _once(wishes: Iterable[Wish]) -> tuple[Wish, ...]:
-    return tuple(dict.fromkeys(wishes))
+def _once(requirements: Iterable[Requested]) -> tuple[Requested, ...]:
+    return tuple(dict.fromkeys(requirements))
 
 
 class _Reader:
     def __init__(self, purpose: Purpose) -> None:
-        self.wishes: list[Wish] = []
-        self.constraints: list[Wish] = []
-        self.sources = Wanted()
+        self.requirements: list[Requested] = []
+        self.constraints: list[Requested] = []
+        self.sources = RequirementSet()
+        self.files: list[str] = []
+        """The regular files among those that were read. What a pipe gave is not replaced by what it gives next."""
         self._purpose = purpose
         self._open: list[Path] = []
         self._lines = 0
@@ -77,17 +80,20 @@ class _Reader:
 
     def read_section(self, path: Path, lines: Iterable[str]) -> None:
         self._base = path.parent
+        self.files.append(os.path.abspath(path))
         for line in lines:
-            self._read_line(line, path, 0, self.wishes)
+            self._read_line(line, path, 0, self.requirements)
 
-    def read(self, path: Path, into: list[Wish]) -> None:
+    def read(self, path: Path, into: list[Requested]) -> None:
         refuse_by_name(path)
+        if path.is_file() and not path.is_relative_to("/dev"):
+            self.files.append(os.path.abspath(path))
         if path.suffix.lower() == ".toml":
             self._read_toml(Path(os.path.abspath(path)), into)
             return
-        if path.resolve() in self._open or len(self._open) > LIMIT_DEPTH:
+        if path.resolve() in map(Path.resolve, self._open) or len(self._open) > LIMIT_DEPTH:
             raise Refusal(f"{path} includes itself, or over {LIMIT_DEPTH} files in a chain", "Remove that -r or -c.")
-        self._open.append(path.resolve())
+        self._open.append(Path(os.path.abspath(path)))
         for number, line in _lines_of(path):
             self._lines += 1
             if self._lines > LIMIT_LINES:
@@ -97,19 +103,19 @@ class _Reader:
             self._read_line(line, path, number, into)
         self._open.pop()
 
-    def _read_toml(self, path: Path, into: list[Wish]) -> None:
+    def _read_toml(self, path: Path, into: list[Requested]) -> None:
         # Their libraries are slow to import.
         from gpuenv.inputs.projects import read_project_file
-        from gpuenv.inputs.pylock import locked_wishes, parse_lock
+        from gpuenv.inputs.pylock import locked_requirements, parse_lock
 
         data, selection = read_toml(path, limit_mb=64), self._purpose.selection
         if "lock-version" in data:
-            into += locked_wishes(parse_lock(data, path), path, self._purpose.target, selection)
+            into += locked_requirements(parse_lock(data, path), path, self._purpose.target, selection)
             return
         wanted = read_project_file(path, selection)
         if wanted.project_file and self.sources.project_file:
             raise Refusal(f"{path} and {self.sources.project_file} each describe a project", "Name one, or use -e.")
-        into += wanted.wishes
+        into += wanted.requirements
         self.constraints += wanted.constraints
         self.sources = replace(
             self.sources.then(wanted),
@@ -118,22 +124,23 @@ class _Reader:
             project_file=wanted.project_file or self.sources.project_file,
         )
 
-    def _read_line(self, line: str, path: Path, number: int, into: list[Wish]) -> None:
+    def _read_line(self, line: str, path: Path, number: int, into: list[Requested]) -> None:
         try:
-            wish = self._interpret(_with_values(line), path, into)
+            requested = self._interpret(_with_values(line), path, into)
         except Refusal as refusal:
             raise Refusal(f"{path}{f':{number}' if number else ''}: {refusal.message}", refusal.hint) from None
-        if wish:
-            into.append(replace(wish, origin=os.path.abspath(path), line=number))
+        if requested:
+            outermost = str(self._open[0]) if len(self._open) > 1 else ""
+            into.append(replace(requested, origin=os.path.abspath(path), line=number, included_by=outermost))
 
-    def _interpret(self, line: str, path: Path, into: list[Wish]) -> Wish | None:
+    def _interpret(self, line: str, path: Path, into: list[Requested]) -> Requested | None:
         found = _OPTION.fullmatch(line)
         if not found:
             text, hashes = re.split(r"\s+--[a-z]", line)[0], re.findall(r"--hash[= ]+(\w+:\w+)", line)
-            return replace(parse_wish(text, base=self._base), hashes=tuple(hashes))
+            return replace(parse_requirement(text, base=self._base), hashes=tuple(hashes))
         option, value = _LONG.get(found[1], found[1]), found[2].strip("'\"")
         if option == "--editable":
-            return parse_wish(value, editable=True, base=self._base)
+            return parse_requirement(value, editable=True, base=self._base)
         if option in ("--requirement", "--constraint"):
             included = path.parent / os.path.expanduser(value.removeprefix("file:"))
             self.read(included, into if option == "--requirement" else self.constraints)
@@ -148,7 +155,7 @@ def _with_values(line: str) -> str:
     return "".join(word if re.search(r"(?<!file)://", expanded(word)) else expanded(word) for word in words)
 
 
-def _with_option(sources: Wanted, option: str, value: str, folder: Path) -> Wanted:
+def _with_option(sources: RequirementSet, option: str, value: str, folder: Path) -> RequirementSet:
     place = (
         value if "://" in expanded(value) or value.startswith("${") else Path(os.path.abspath(folder / value)).as_uri()
     )

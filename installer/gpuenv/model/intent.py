@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from gpuenv.model.host import Host
 from gpuenv.model.project import ProjectLink
+from gpuenv.model.requested import RequirementSet
 from gpuenv.model.vendors import BackendName
-from gpuenv.model.wishes import Wanted
 from gpuenv.privacy import admitted, without_credentials
 from gpuenv.wording import counted, some_of
 
@@ -29,7 +29,9 @@ class Intent:
     conda_specs: tuple[str, ...] = ()
     channels: tuple[str, ...] = ()
     """Both are those of an environment.yml."""
-    wanted: Wanted = field(default_factory=Wanted)
+    wanted: RequirementSet = field(default_factory=RequirementSet)
+    nearest: bool = False
+    """A pin that cannot run here gives way to the nearest release that can."""
     project: ProjectLink | None = None
     """The project whose files say what is wanted."""
 
@@ -45,7 +47,7 @@ class Intent:
 
     def as_flags(self) -> list[str]:
         """As the user would type it."""
-        named = [without_credentials(str(wish)) for wish in self.wanted.wishes if not wish.added]
+        named = [without_credentials(str(requested)) for requested in self.wanted.requirements if not requested.added]
         flags = {
             f"--{self.backend}": self.backend,
             f"--arch {shlex.quote(self.arch or '')}": self.arch,
@@ -57,6 +59,7 @@ class Intent:
             f"--index-url {without_credentials(self.index_url or '')}": self.index_url,
             "--pypi-only": self.pypi_only,
             "--conda-torch": self.conda_framework,
+            "--nearest": self.nearest,
             some_of(named, most=6): named,
         }
         return [flag for flag, value in flags.items() if value]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpuenv.model.wishes import Wish
+from gpuenv.model.requested import Requested
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,14 @@ class Locked:
     exact: bool = False
     """No other file will do, so it is not asked for by name."""
     editable: bool = False
+    tells_needs: bool = True
+    """False for a source package whose dependencies are known only once it is built."""
 
 
 @dataclass(frozen=True)
 class Lock:
     packages: Mapping[str, Locked]
-    unread: tuple[Wish, ...] = ()
+    unread: tuple[Requested, ...] = ()
     """Source trees that tell their needs only once the framework is there."""
 
     @property

@@ -19,12 +19,13 @@ from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.state import State
 from gpuenv.model.toolchain import Toolchain
 from gpuenv.packs.manifest import Manifest, variables_advice
-from gpuenv.plan.arch_flag import ArchList
-from gpuenv.plan.model import Packages, Plan
-from gpuenv.plan.placement import check_folder_name, planned_prefix
+from gpuenv.plan.model import Plan
 from gpuenv.plan.variables import Pinned, plan_activation
 from gpuenv.records import decode
+from gpuenv.rules.arch_flag import ArchList
 from gpuenv.rules.code import gpus_without_code
+from gpuenv.solve.placement import check_folder_name, planned_prefix
+from gpuenv.solve.solution import Packages
 from gpuenv.versions import at_least, major_minor
 
 
@@ -42,10 +43,10 @@ def plan_from_pack(situation: Situation, pack: Manifest, folder: Path) -> Plan:
             "--host FILE` and `gpuenv pack`.",
         )
     conda = pack.state.activation.kind == "conda"
-    python = situation.request.python or situation.python_at_hand
+    python = situation.goal.python or situation.python_at_hand
     if major_minor(python.version) != pack.python or conda:
         python = Interpreter(pack.python)
-    situation = replace(situation, request=replace(situation.request, conda=conda))
+    situation = replace(situation, goal=replace(situation.goal, conda=conda))
     prefix = planned_prefix(situation, python)
     targets = ", ".join(pack.state.archs) or "no GPU"
     notes.reasons.append(
@@ -112,7 +113,7 @@ def _moved(toolchain: Toolchain, old: str, new: str) -> Toolchain:
 
 
 def _system_misfits(situation: Situation, pack: Manifest) -> Iterator[str]:
-    host, prefix, named = situation.host, situation.environment.prefix, situation.request.python
+    host, prefix, named = situation.host, situation.environment.prefix, situation.goal.python
     if host.machine != pack.machine:
         yield f"it is for {pack.machine}, not {host.machine}"
     if not at_least(host.glibc or "", pack.glibc):

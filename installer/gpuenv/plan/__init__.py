@@ -1,1 +1,1 @@
-"""Facts, a request and recipes become a Plan, or a refusal with reasons. Nothing here does I/O."""
+"""A solution becomes the steps that carry it out: variables, guard and what is stored. Nothing here does I/O."""

@@ -4,6 +4,8 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.environment.distributions import normalise
 from gpuenv.errors import Refusal
 from gpuenv.model import archs
 from gpuenv.model.builds import Runtime
@@ -68,3 +70,10 @@ def choose_artifact(name: str, artifacts: Sequence[Artifact], state: State, mach
         f"no single {name} bundle has code for all of {', '.join(archs.oldest_first(wanted))}",
         "Make an environment for one of them, with `gpuenv install --env DIR --arch TARGET`.",
     )
+
+
+def split_bundles(names: Sequence[str], recipes: Recipes) -> tuple[list[str], tuple[str, ...]]:
+    """The names that are packages, and the bundles among them."""
+    known = {normalise(name): name for name in recipes.bundle}
+    bundles = tuple(dict.fromkeys(known[normalise(name)] for name in names if normalise(name) in known))
+    return [name for name in names if normalise(name) not in known], bundles

@@ -8,7 +8,8 @@ from gpuenv.errors import Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.vendors import RUNTIME_TITLES
-from gpuenv.plan.model import Packages, Plan
+from gpuenv.plan.model import Plan
+from gpuenv.solve.solution import Packages
 from gpuenv.versions import major_of
 
 
@@ -41,10 +42,14 @@ def with_conda_first(plan: Plan, situation: Situation) -> Plan:
             f"pip installed {situation.installed}, and conda would write over it",
             f"Uninstall {' '.join(FRAMEWORK.family)} first, or name a new environment.",
         )
-    wishes = {wish.name: wish.releases for wish in intent.wanted.wishes if wish.name in FRAMEWORK.family}
-    release = f"={intent.release.partition('+')[0]}" if intent.release else wishes.get(FRAMEWORK.name, "")
+    requirements = {
+        requested.name: requested.releases
+        for requested in intent.wanted.requirements
+        if requested.name in FRAMEWORK.family
+    }
+    release = f"={intent.release.partition('+')[0]}" if intent.release else requirements.get(FRAMEWORK.name, "")
     specs = [name.format(release=release) for name in sets[f"conda-framework-{backend.name}"].names]
-    specs += (name + releases for name, releases in wishes.items() if name != FRAMEWORK.name)
+    specs += (name + releases for name, releases in requirements.items() if name != FRAMEWORK.name)
     if backend.conda_pin and plan.runtime:  # conda-forge may have only an earlier major, which the driver runs too.
         specs.append(f"{backend.conda_pin}<{major_of(plan.runtime) + 1}")
     reasons = [reason for reason in plan.notes.reasons if not reason.startswith(FRAMEWORK.name)]

@@ -12,10 +12,10 @@ from gpuenv.model.intent import Intent
 from gpuenv.model.needs import Driver, Needs
 from gpuenv.model.state import State
 from gpuenv.model.vendors import CPU
-from gpuenv.plan.arch_flag import ArchList
-from gpuenv.plan.selection import first_fit, is_wished, stacks_of
+from gpuenv.rules.arch_flag import ArchList
 from gpuenv.rules.evidence import backend_from_gpus
 from gpuenv.rules.lines import line_of
+from gpuenv.solve.selection import first_fit, names_release, stacks_of
 
 
 def infer_intent(situation: Situation, state: State) -> Intent:
@@ -35,7 +35,7 @@ def infer_intent(situation: Situation, state: State) -> Intent:
     drivers = [None] if state.detected else [None, backend.drivers.oldest(version, state.archs, situation.recipes)]
     releases = [None, state.build.partition("+")[0], state.build] if state.build else [None]
     for release, driver in itertools.product(releases, drivers):
-        allowed = [build for build in builds if not release or is_wished(release, build.release, build.tag)]
+        allowed = [build for build in builds if not release or names_release(release, build.release, build.tag)]
         chosen = first_fit(stacks_of(allowed), _needs(situation, state, driver or state.driver), situation.recipes)
         if chosen and _explains(chosen, state, situation.recipes):
             return replace(intent, release=release, driver=driver)

@@ -7,10 +7,10 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
 from gpuenv.model.host import Host, Toolkit
 from gpuenv.model.intent import Intent
+from gpuenv.model.requested import RequirementSet
 from gpuenv.model.vendors import BackendName
-from gpuenv.model.wishes import Wanted
-from gpuenv.plan.arch_flag import parse_archs
 from gpuenv.plan.inference import infer_intent
+from gpuenv.rules.arch_flag import parse_archs
 from gpuenv.rules.evidence import BACKEND_VARIABLE, backend_from_gpus, backend_from_variables
 
 
@@ -20,13 +20,18 @@ def recall(situation: Situation) -> Situation:
     if not state:
         return situation
     remembered = _still_standing(state.intent or infer_intent(situation, state), flags)
-    if situation.request.project:  # Its file says it all, also what is no longer wanted.
-        remembered = replace(remembered, wanted=Wanted())
+    if situation.goal.project:  # Its file says it all, also what is no longer wanted.
+        remembered, state = replace(remembered, wanted=RequirementSet()), replace(state, intent=None)
     if _backend_asked_for(situation, state.backend) != state.backend:
         remembered = for_another_backend(remembered, remembered)
     kept = {part.name: value for part in fields(Intent) if (value := getattr(remembered, part.name))}
-    kept["wanted"] = remembered.wanted.then(flags.wanted)
-    return replace(situation, request=replace(situation.request, intent=replace(flags, **kept), remembered=remembered))
+    kept["wanted"] = remembered.wanted.then(_with_bindings(flags.wanted, state.intent))
+    return replace(situation, goal=replace(situation.goal, intent=replace(flags, **kept), remembered=remembered))
+
+
+def _with_bindings(wanted: RequirementSet, stored: Intent | None) -> RequirementSet:
+    """A package that is asked for anew keeps the index that it was bound to."""
+    return wanted.bound_as_in(stored.wanted) if stored else wanted
 
 
 def _still_standing(stored: Intent, flags: Intent) -> Intent:
@@ -34,7 +39,9 @@ def _still_standing(stored: Intent, flags: Intent) -> Intent:
     gone.add("no_framework")  # It holds for its own run. `add` and `fix` go by what is installed.
     if flags.machines:  # They say what the targets and the driver are.
         gone |= {"arch", "driver"}
-    if flags.no_framework or any(wish.name == FRAMEWORK.name and not wish.added for wish in flags.wanted.wishes):
+    if flags.no_framework or any(
+        requested.name == FRAMEWORK.name and not requested.added for requested in flags.wanted.requirements
+    ):
         gone.add("release")
     if flags.index_url or flags.pypi_only:
         gone |= {"index_url", "pypi_only"}
@@ -42,12 +49,15 @@ def _still_standing(stored: Intent, flags: Intent) -> Intent:
     return replace(Intent(**parts), wanted=_wishes_standing(stored.wanted, flags))
 
 
-def _wishes_standing(stored: Wanted, flags: Intent) -> Wanted:
+def _wishes_standing(stored: RequirementSet, flags: Intent) -> RequirementSet:
     """The framework's flags overrule the earlier pins of its stack, and so does a new pin of it."""
-    renamed = {key for wish in flags.wanted.wishes for key in (wish.name, wish.location) if key}
+    stored = stored.without_lines_of(flags.wanted.files)
+    renamed = {key for requested in flags.wanted.requirements for key in (requested.name, requested.location) if key}
     if flags.release or flags.no_framework or FRAMEWORK.name in renamed:
         renamed.update(FRAMEWORK.family)
-    return replace(stored, wishes=tuple(w for w in stored.wishes if renamed.isdisjoint((w.name, w.location))))
+    return replace(
+        stored, requirements=tuple(w for w in stored.requirements if renamed.isdisjoint((w.name, w.location)))
+    )
 
 
 def _backend_asked_for(situation: Situation, recorded: BackendName) -> BackendName:
@@ -74,9 +84,9 @@ def storable(intent: Intent) -> Intent:
     """Without what holds for one run alone, and with each kind of machine once."""
     machines = {repr(kind): kind for kind in map(_kind_of, intent.machines)}
     wanted = intent.wanted
-    lasting = Wanted(
-        wanted.wishes,
-        tuple(wish for wish in wanted.constraints if not wish.location),
+    lasting = RequirementSet(
+        wanted.requirements,
+        tuple(requested for requested in wanted.constraints if not requested.location),
         extra_indexes=tuple(filter(None, (wanted.index, *wanted.extra_indexes))),
         links=wanted.links,
         runtime=wanted.runtime,

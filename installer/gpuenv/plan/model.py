@@ -1,6 +1,5 @@
 """What comes out of planning."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpuenv.model.intent import Intent
@@ -10,59 +9,15 @@ from gpuenv.model.packs import PackSource
 from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.project import Project, ProjectEdit
 from gpuenv.model.state import State
-from gpuenv.model.wishes import Wanted, Wish
-from gpuenv.plan.asks import Pick
-
-
-@dataclass(frozen=True)
-class Packages:
-    vendor: tuple[str, ...] = ()
-    """Requirements that come from `index` alone."""
-    index: str | None = None
-    pypi: tuple[str, ...] = ()
-    constraints: tuple[str, ...] = ()
-    replace: tuple[str, ...] = ()
-    """Installed distributions whose version would satisfy a pin although they are another build."""
-    retire: tuple[str, ...] = ()
-    """What an outgoing build asked for. GPU wheels that only these needed are removed with it."""
-    conda: tuple[str, ...] = ()
-    """What the environment's own conda installs."""
-    size_mb: int = 0
-
-    @property
-    def requirements(self) -> tuple[str, ...]:
-        return (*self.vendor, *self.pypi)
-
-
-@dataclass(frozen=True)
-class Workload:
-    """The user's packages, as the resolver is asked for them."""
-
-    roots: tuple[Wish, ...]
-    picks: tuple[Pick, ...]
-    own_constraints: tuple[str, ...]
-    users_constraints: tuple[str, ...]
-    excludes: tuple[str, ...]
-    sources: Wanted
-    """Its indexes and options."""
-    preferences: Mapping[str, str]
-    """The versions to keep where nothing calls for another."""
-    met: bool
-    """The environment has it all, so there is nothing to resolve."""
-    relaxed: tuple[str, ...] = ()
-    """The packages whose pins have given way."""
-
-    @property
-    def constraints(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self.own_constraints, *self.users_constraints)))
+from gpuenv.solve.solution import Packages, Solution, Workload
 
 
 @dataclass(frozen=True)
 class Plan:
     prefix: Prefix
-    """The environment as it will be."""
+    """The environment, once the plan is applied."""
     state: State
-    """As it will be."""
+    """What is then recorded about it."""
     glibc: str
     packages: Packages = field(default_factory=Packages)
     notes: Notes = field(default_factory=Notes)
@@ -73,19 +28,36 @@ class Plan:
     remembered: Intent = field(default_factory=Intent)
     pins: bool = True
     """False for a change of packages alone, which leaves the toolchain as it is."""
+    solution: Solution | None = None
+    """None where the packages come from a pack."""
     pack: PackSource | None = None
     bundles: tuple[str, ...] = ()
     bundle_url: str | None = None
     conda_first: tuple[str, ...] = ()
-    """The user's conda packages, after which the rest is planned anew."""
-    project: Project | None = None
-    project_edits: tuple[ProjectEdit, ...] = ()
-    """That of its own pyproject.toml comes first, and may change nothing."""
+    """The user's conda packages, after which the goal is solved anew."""
     moved_from: str | None = None
     """Where the venv's scripts still point."""
-    workload: Workload | None = None
-    lock: Lock | None = None
-    """Set by resolving."""
+
+    @property
+    def workload(self) -> Workload:
+        return self.solution.workload if self.solution else Workload()
+
+    @property
+    def lock(self) -> Lock | None:
+        return self.solution.lock if self.solution else None
+
+    @property
+    def has_users_packages(self) -> bool:
+        return bool(self.solution and self.solution.context.situation.requested)
+
+    @property
+    def project(self) -> Project | None:
+        return self.solution.project if self.solution else None
+
+    @property
+    def project_edits(self) -> tuple[ProjectEdit, ...]:
+        """That of the project's own pyproject.toml comes first, and may change nothing."""
+        return self.solution.project_edits if self.solution else ()
 
     @property
     def is_synced_by_uv(self) -> bool:
@@ -96,6 +68,3 @@ class Plan:
         """All that comes from conda-forge."""
         toolchain = self.state.toolchain if self.pins else None
         return (*self.conda_first, *self.packages.conda, *(toolchain.from_conda_forge if toolchain else ()))
-
-
-NOTHING_NAMED = Workload((), (), (), (), (), Wanted(), {}, met=False)

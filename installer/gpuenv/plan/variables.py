@@ -13,8 +13,7 @@ from gpuenv.facts.situation import Situation
 from gpuenv.model import archs
 from gpuenv.model.activation import ACTIVE, ACTIVE_BACKEND, LIBRARY_PATH, Activation, DeviceMask
 from gpuenv.model.prefix import Prefix
-from gpuenv.model.problem import Repair
-from gpuenv.plan.arch_flag import ArchList, list_fault
+from gpuenv.rules.arch_flag import ArchList, list_fault
 from gpuenv.rules.evidence import BACKEND_VARIABLE
 
 _SEARCHED_ANYWAY = ("/usr", "/usr/bin")
@@ -83,7 +82,7 @@ def _values(situation: Situation, prefix: Prefix, pinned: Pinned, filled: Mappin
     backend = pinned.backend
     values = {BACKEND_VARIABLE: backend.name, **filled, ACTIVE: str(prefix.path), ACTIVE_BACKEND: backend.name}
     values |= backend.toolchains.further_variables(situation, prefix, pinned.fills)
-    if situation.request.repair:
+    if situation.goal.minimal:
         values |= _users_good_lists(situation, pinned, values)
     return values
 
@@ -92,8 +91,8 @@ def _clears(situation: Situation, pinned: Pinned, values: Mapping[str, str]) -> 
     recipes = situation.recipes
     managed = {name: variable for other in GPU_BACKENDS for name, variable in other.variables(recipes).items()}
     unfilled = [name for name, variable in managed.items() if not variable.prepend and name not in values]
-    if situation.request.repair:
-        return tuple(name for name in unfilled if _repair_clears(situation, pinned, name))
+    if situation.goal.minimal:
+        return tuple(name for name in unfilled if _has_nothing_to_keep(situation, pinned, name))
     return tuple(unfilled)
 
 
@@ -112,13 +111,15 @@ def _opened(situation: Situation, prefix: Prefix, backend: Backend) -> dict[str,
 def with_opened_libraries(activation: Activation, prefix: Prefix, opens: Mapping[str, Sequence[str]]) -> Activation:
     """Make what these modules open by name findable. The folders are the wheels' own, so they shadow no wheel."""
     opened = {module: tuple(f"{prefix.site}/{path}" for path in paths) for module, paths in opens.items()}
-    preloads = {module: paths for module, paths in {**activation.preloads, **opened}.items() if paths}
-    folders = tuple(dict.fromkeys(os.path.dirname(path) for _, paths in sorted(preloads.items()) for path in paths))
-    inside = f"{prefix.site}/"
-    others = tuple(entry for entry in activation.prepends.get(LIBRARY_PATH, ()) if not entry.startswith(inside))
-
-    prepends = {**activation.prepends, LIBRARY_PATH: (*folders, *others)}
+    preloads = {module: paths for module, paths in sorted({**activation.preloads, **opened}.items()) if paths}
+    prepends = {**activation.prepends, LIBRARY_PATH: _library_path(activation, prefix, preloads)}
     return activation._replace(prepends={name: lst for name, lst in prepends.items() if lst}, preloads=preloads)
+
+
+def _library_path(activation: Activation, prefix: Prefix, preloads: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    folders = dict.fromkeys(os.path.dirname(path) for paths in preloads.values() for path in paths)
+    listed = activation.prepends.get(LIBRARY_PATH, ())
+    return (*folders, *(entry for entry in listed if not entry.startswith(f"{prefix.site}/")))
 
 
 def _prepends(
@@ -144,7 +145,7 @@ def _earlier(situation: Situation) -> Activation:
 
 def _with_declared(activation: Activation, situation: Situation) -> Activation:
     """An environment.yml's variables replace those of the one before. What the user gave conda directly stays."""
-    earlier, given = _earlier(situation), situation.request.variables
+    earlier, given = _earlier(situation), situation.goal.variables
     declared, values, revision = earlier.declared, earlier.conda_values, earlier.revision
     if given is not None:
         declared = tuple(sorted(given))
@@ -157,8 +158,8 @@ def _with_declared(activation: Activation, situation: Situation) -> Activation:
 
 def _with_cures(activation: Activation, situation: Situation) -> Activation:
     """Add what this repair and earlier ones set or clear. An environment.yml that sets the same variable wins."""
-    given, repair = situation.request.variables or {}, situation.request.repair or Repair()
-    cures = {name: value for name, value in _earlier(situation).cures.items() if name not in given} | dict(repair.sets)
+    given, sets = situation.goal.variables or {}, situation.goal.cures.sets
+    cures = {name: value for name, value in _earlier(situation).cures.items() if name not in given} | dict(sets)
     values = {name: value for name, value in cures.items() if value} | dict(activation.values)
     clears = dict.fromkeys((*activation.clears, *(name for name in cures if name not in values)))
     return activation._replace(values=values, clears=tuple(clears), cures=cures)
@@ -166,20 +167,19 @@ def _with_cures(activation: Activation, situation: Situation) -> Activation:
 
 def _library_folders(situation: Situation) -> tuple[str, ...]:
     """Those of this repair and of earlier ones."""
-    repair = situation.request.repair or Repair()
-    return tuple(dict.fromkeys((*_earlier(situation).prepends.get(LIBRARY_PATH, ()), *repair.library_folders)))
+    earlier = _earlier(situation).prepends.get(LIBRARY_PATH, ())
+    return tuple(dict.fromkeys((*earlier, *situation.goal.cures.library_folders)))
 
 
 def _drops(situation: Situation) -> dict[str, tuple[str, ...]]:
-    state, repair = situation.environment.state, situation.request.repair or Repair()
-    drops = dict(state.activation.drops) if state else {}
-    for name, entry in repair.drops:
+    drops = dict(_earlier(situation).drops)
+    for name, entry in situation.goal.cures.drops:
         drops[name] = tuple(dict.fromkeys((*drops.get(name, ()), entry)))
     return drops
 
 
 def _users_good_lists(situation: Situation, pinned: Pinned, values: Mapping[str, str]) -> dict[str, str]:
-    """A repair keeps the user's target lists that are right."""
+    """A minimal change keeps the user's target lists that are right."""
     state, kept = situation.environment.state, {}
     for name, variable in pinned.backend.variables(situation.recipes).items():
         theirs = situation.environ.get(name) or (state.activation.values.get(name) if state else None)
@@ -189,18 +189,14 @@ def _users_good_lists(situation: Situation, pinned: Pinned, values: Mapping[str,
     return kept
 
 
-def _repair_clears(situation: Situation, pinned: Pinned, name: str) -> bool:
-    """A repair leaves alone the user's settings that it has nothing better for."""
-    own, state, repair = (
-        pinned.backend.variables(situation.recipes),
-        situation.environment.state,
-        situation.request.repair,
-    )
+def _has_nothing_to_keep(situation: Situation, pinned: Pinned, name: str) -> bool:
+    """A minimal change leaves alone the user's settings that it has nothing better for."""
+    own, state = pinned.backend.variables(situation.recipes), situation.environment.state
     if name not in own or (state and name in state.activation.clears):
         return True
     if own[name].value in _ABOUT_THE_GPU:
         return bool(pinned.targets.names)
-    return bool(repair and repair.toolchain)
+    return situation.goal.toolchain == "provided"
 
 
 def _stale(situation: Situation, activation: Activation) -> dict[str, tuple[str, ...]]:

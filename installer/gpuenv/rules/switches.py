@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from gpuenv.catalog.package_entries import Variant
-from gpuenv.model.state import State
 from gpuenv.rules.code import runs_on
 
 
-def own_variables(variant: Variant, state: State, environ: Mapping[str, str]) -> dict[str, str]:
+def own_variables(variant: Variant, compile_archs: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
     """The package's own switches. The user's CMake arguments come after them, and their other settings win."""
-    targets = [_among(variant.build.targets, arch) for arch in state.compile_archs]
+    targets = [_among(variant.build.targets, arch) for arch in compile_archs]
     numbered = list(dict.fromkeys(target.removeprefix("sm_") for target in targets))
     fills = {"archs": ";".join(targets), "numbers": ";".join(numbered), "real": ";".join(f"{n}-real" for n in numbered)}
     filled = {name: template.format_map(fills) for name, template in variant.variables.items()}

@@ -33,8 +33,11 @@ def _stage(trial: Trial, found: Present, on_gpu: bool) -> StageResult:
 
 
 def _was_asked_for_the_gpu(trial: Trial, found: Present) -> bool:
-    wishes = trial.state.intent.wanted.wishes if trial.state.intent else ()
-    return any(wish.name == found.name and set(wish.extras).isdisjoint(found.package.cpu.extras) for wish in wishes)
+    requirements = trial.state.intent.wanted.requirements if trial.state.intent else ()
+    return any(
+        requested.name == found.name and set(requested.extras).isdisjoint(found.package.cpu.extras)
+        for requested in requirements
+    )
 
 
 def _tried(trial: Trial, found: Present, on_gpu: bool) -> StageResult:

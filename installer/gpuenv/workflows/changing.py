@@ -20,6 +20,7 @@ from gpuenv.model.activation import ACTIVE
 from gpuenv.model.problem import Problem
 from gpuenv.plan.model import Plan
 from gpuenv.progress import Progress
+from gpuenv.solve.search import locked
 from gpuenv.verify.model import LaunchMode, StageResult
 from gpuenv.verify.stages import verify
 from gpuenv.workflows.gathering import with_environment
@@ -45,11 +46,12 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
             install_conda_first(changes, plan, system, progress)
             situation = with_environment(situation, read_environment(plan.prefix.path))
             plan = plan_install(situation, "resolved", conda_is_done=True)
+        plan = _locked(plan, progress)
         applied = apply_plan(changes, plan, situation.recipes, system, progress)
         after = _afterwards(plan, situation, system)
-        wanted = {wish.name for wish in plan.workload.roots} if plan.workload else set()
+        wanted = {requested.name for requested in plan.workload.roots}
         verdict = audit(after, plan.state, applied.incoming, wanted)
-        if verdict.errors and not situation.request.force:
+        if verdict.errors and not situation.goal.force:
             raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(plan, applied)}")
     settle_variables(changes, situation.environment.state, plan)
     warnings = [*applied.warnings, *verdict.errors, *verdict.doubts]
@@ -61,6 +63,14 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
     return Change(plan, changes.changed, applied, tuple(warnings), after)
 
 
+def _locked(plan: Plan, progress: Progress) -> Plan:
+    """A stack alone is chosen, shown and agreed to before any index is asked."""
+    if not plan.solution or plan.lock or plan.workload.met:
+        return plan
+    progress.step("Resolving packages")
+    return replace(plan, solution=locked(plan.solution))
+
+
 def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progress) -> list[StageResult]:
     """A plan that recorded no targets is verified for this machine's."""
     state = plan.state
@@ -70,7 +80,7 @@ def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progre
 
 
 def _way_on(plan: Plan, applied: Applied) -> str:
-    if FRAMEWORK.name in applied.incoming and not plan.workload:
+    if FRAMEWORK.name in applied.incoming and not plan.has_users_packages:
         return "Try another release with --torch, or another --index-url."
     return "Choose a release built for it, or add the package's source to build it here. --force keeps it anyway."
 
@@ -78,13 +88,13 @@ def _way_on(plan: Plan, applied: Applied) -> str:
 def _afterwards(plan: Plan, before: Situation, system: System) -> Inspection:
     path, host = plan.prefix.path, before.host
     # A shell that is activated holds the old variables.
-    if (plan.pins or plan.workload) and system.environ.get(ACTIVE):
+    if (plan.pins or plan.has_users_packages) and system.environ.get(ACTIVE):
         system = system.with_variables(plan.state.activation.applied_to(system.environ, host.node_order))
     situation = replace(
         before,
         environ=system.environ,
         moved_from=None,
-        request=replace(before.request, intent=plan.state.intent or before.intent),
+        goal=replace(before.goal, intent=plan.state.intent or before.intent),
     )
     return inspect(with_environment(situation, read_environment(path)), system)
 

@@ -20,19 +20,17 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.detect import detect_host
 from gpuenv.host.system import System
 from gpuenv.model.activation import ACTIVE
+from gpuenv.model.goal import Goal
 from gpuenv.model.problem import Problem
-from gpuenv.model.request import Request
 from gpuenv.plan.intent import recall
 from gpuenv.privacy import admitted
 from gpuenv.rules.evidence import backend_from_variables
 
 
-def gather(
-    path: Path, request: Request, system: System, *, reset: bool = False, ignore_state: bool = False
-) -> Situation:
+def gather(path: Path, goal: Goal, system: System, *, reset: bool = False, ignore_state: bool = False) -> Situation:
     """The machine, the environment and the recipes, with the request completed from what is remembered."""
     backend_from_variables(system.environ)  # A misspelt backend is refused once, here.
-    request = replace(request, intent=request.intent.admitted())
+    goal = replace(goal, intent=goal.intent.admitted())
     _note_secrets_in_settings(path, system.environ)
     recipes, environment = load_recipes(), read_environment(path, ignore_state=ignore_state)
     # conda's own cloning rewrites its scripts.
@@ -43,7 +41,7 @@ def gather(
     host = detect_host(
         system, lambda: recipes, path, toolchain.base if toolchain and toolchain.kind == "system" else None
     )
-    bare = Situation(request, host, environment, recipes, system.environ, running_interpreter(), moved_from=origin)
+    bare = Situation(goal, host, environment, recipes, system.environ, running_interpreter(), moved_from=origin)
     situation = with_environment(bare, environment)
     return situation if reset else recall(situation)
 
@@ -75,5 +73,5 @@ def diagnose(path: Path, system: System) -> tuple[Inspection, list[Problem]]:
         usable_state = True
     except GpuenvError:
         usable_state = False  # A check reports why.
-    inspection = inspect(gather(path, Request(), system, ignore_state=not usable_state), system)
+    inspection = inspect(gather(path, Goal(), system, ignore_state=not usable_state), system)
     return inspection, examine(inspection)

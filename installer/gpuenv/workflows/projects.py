@@ -11,11 +11,11 @@ from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import read_state
 from gpuenv.facts.situation import Situation
 from gpuenv.inputs.projects import declared, project_around, read_project
-from gpuenv.inputs.wish_text import parse_wish
+from gpuenv.inputs.requirement_text import parse_requirement
+from gpuenv.model.goal import Goal
 from gpuenv.model.problem import Repair
 from gpuenv.model.project import Project, ProjectLink, Selection
-from gpuenv.model.request import Request
-from gpuenv.model.wishes import Wanted
+from gpuenv.model.requested import RequirementSet
 
 
 def remembered_project(prefix: Path, environ: Mapping[str, str]) -> Project | None:
@@ -34,14 +34,14 @@ def project_of(prefix: Path, environ: Mapping[str, str]) -> Project | None:
     return read_project(folder / "pyproject.toml", Selection(), environ) if folder else None
 
 
-def in_project(request: Request, project: Project, prefix: Path, environ: Mapping[str, str]) -> Request:
+def in_project(goal: Goal, project: Project, prefix: Path, environ: Mapping[str, str]) -> Goal:
     """The packages that the request names join the project's own, and the request is then for all of those."""
     from gpuenv.inputs.additions import with_additions  # tomlkit is slow to import.
 
-    request = replace(request, intent=request.intent.admitted())  # The project's files may stand for its secrets.
-    project = with_additions(project, request.intent.wanted, prefix, environ)
-    intent = replace(request.intent, wanted=declared(project), project=ProjectLink.between(prefix, project))
-    return replace(request, intent=intent.admitted(), project=project)
+    goal = replace(goal, intent=goal.intent.admitted())  # The project's files may stand for its secrets.
+    project = with_additions(project, goal.intent.wanted, prefix, environ)
+    intent = replace(goal.intent, wanted=declared(project), project=ProjectLink.between(prefix, project))
+    return replace(goal, intent=intent.admitted(), project=project)
 
 
 def repairing_its_project(situation: Situation, repair: Repair) -> Situation | None:
@@ -50,10 +50,10 @@ def repairing_its_project(situation: Situation, repair: Repair) -> Situation | N
     changes_packages = repair.build or repair.toolchain or repair.packages or repair.pypi or repair.vendor
     if not (changes_packages or repair.replace) or not (project := project_of(prefix, situation.environ)):
         return None
-    new = Wanted(tuple(parse_wish(text) for text in repair.pypi if _is_news(text, project, situation)))
-    request = replace(situation.request, intent=replace(situation.intent, wanted=new))
-    request = replace(request, remembered=replace(request.remembered, wanted=Wanted()))
-    return replace(situation, request=in_project(request, project, prefix, situation.environ))
+    new = RequirementSet(tuple(parse_requirement(text) for text in repair.pypi if _is_news(text, project, situation)))
+    goal = replace(situation.goal, intent=replace(situation.intent, wanted=new))
+    goal = replace(goal, remembered=replace(goal.remembered, wanted=RequirementSet()))
+    return replace(situation, goal=in_project(goal, project, prefix, situation.environ))
 
 
 def _is_news(requirement: str, project: Project, situation: Situation) -> bool:

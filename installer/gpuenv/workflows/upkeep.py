@@ -22,9 +22,9 @@ from gpuenv.facts.inspection import Inspection
 from gpuenv.journal import history
 from gpuenv.journal.transaction import transaction
 from gpuenv.journal.trees import sync_tree
-from gpuenv.plan.guard import stack_roots
 from gpuenv.progress import Progress
 from gpuenv.rules.pins import bracketed
+from gpuenv.solve.holding import stack_roots
 from gpuenv.wording import counted
 
 
@@ -95,9 +95,9 @@ def _unneeded(inspection: Inspection) -> list[Distribution]:
 def _asked_for(inspection: Inspection) -> Iterator[Requirement]:
     """The GPU stack, the user's packages, and what the recipes add to those."""
     yield from map(Requirement, stack_roots(inspection.environment, inspection.recipes))
-    for wish in inspection.situation.intent.wanted.wishes:
-        if wish.name:
-            yield Requirement(f"{wish.name}{bracketed(wish.extras)}")
+    for requested in inspection.situation.intent.wanted.requirements:
+        if requested.name:
+            yield Requirement(f"{requested.name}{bracketed(requested.extras)}")
     for found in inspection.gpu_packages:
         if found.variant:
             yield from map(Requirement, (*found.variant.requires, *found.variant.build.headers))

@@ -54,7 +54,7 @@ def stubs(inspection: Inspection) -> Iterator[Problem]:
         libraries = (Path(entry, "libcuda.so.1"), Path(entry, "libnvidia-ml.so.1"))
         found = [file for file in libraries if file.exists() and "stubs" in (*file.parts, *file.resolve().parts)]
         if found:
-            evidence = (f"{found[0]} is a link stub", inspection.setting("LD_LIBRARY_PATH"))
+            evidence = (f"{found[0]} is a link stub", inspection.context("LD_LIBRARY_PATH"))
             summary, repair = (
                 "a toolkit's stub is loaded in place of the driver",
                 Repair(drops=(("LD_LIBRARY_PATH", entry),)),
@@ -118,7 +118,7 @@ def ptxas(inspection: Inspection) -> Iterator[Problem]:
         return
     if path := inspection.variables.get(name):
         if problem := _ptxas_problem(inspection, path):
-            summary, evidence = "Triton is given a ptxas that does not fit", (inspection.setting(name), problem)
+            summary, evidence = "Triton is given a ptxas that does not fit", (inspection.context(name), problem)
             yield Problem("ptxas-unfit", "error", summary, evidence, COMPILER_REMEDY, PROVIDE_COMPILER)
     elif problem := _bundled_ptxas_problem(inspection):
         summary, evidence = "Triton's own ptxas does not fit the GPU", (problem, f"{name} is unset")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpuenv.backends.cuda.releases import nearest_release
 from gpuenv.backends.host_compilers import gcc_from_conda_forge, is_gxx, newest_loadable_gcc, wrapped_conda_cxx
-from gpuenv.backends.protocol import Order
+from gpuenv.backends.protocol import ToolchainSpec
 from gpuenv.catalog.entries import CudaRelease
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.facts.situation import Situation
@@ -64,21 +64,21 @@ def default_problem(host: Host, cuda: str, limits: CudaRelease, strict: bool = T
     return "there is no g++ on PATH"
 
 
-def choose_host_cxx(order: Order, cuda: str, limits: CudaRelease, notes: Notebook) -> HostCxx | None:
+def choose_host_cxx(spec: ToolchainSpec, cuda: str, limits: CudaRelease, notes: Notebook) -> HostCxx | None:
     """The host compiler to pin, or None if the default one fits."""
-    host = order.situation.host
+    host = spec.situation.host
     fitting = [cxx for cxx in host.compilers if is_gxx(cxx) and not _unfit(cxx, host, cuda, limits)]
-    if pinned := _still_fitting(order, limits, fitting):
+    if pinned := _still_fitting(spec, limits, fitting):
         notes.reasons.append(f"host compiler gcc {pinned.version}: pinned earlier, and it still fits")
         return pinned
     problem = default_problem(host, cuda, limits)
     if not problem:
         return wrapped_conda_cxx(host, notes)
     if not fitting:
-        fetched = gcc_from_conda_forge(order, limits.min_gcc, limits.max_gcc, limits.max_glibc)
+        fetched = gcc_from_conda_forge(spec, limits.min_gcc, limits.max_gcc, limits.max_glibc)
         notes.reasons.append(f"host compiler gcc {fetched.version}, from conda-forge: {problem}")
         return fetched
-    loadable = newest_loadable_gcc(order.situation)
+    loadable = newest_loadable_gcc(spec.situation)
     best = max(fitting, key=lambda cxx: (major_of(cxx.version) <= loadable, numbers(cxx.version)))
     notes.reasons.append(f"host compiler {best.path} (gcc {best.version}): {problem}")
     # Red Hat's toolsets link what is new statically by themselves.
@@ -86,13 +86,13 @@ def choose_host_cxx(order: Order, cuda: str, limits: CudaRelease, notes: Noteboo
     return HostCxx(best.version, best.path, static_runtime=static)
 
 
-def _still_fitting(order: Order, limits: CudaRelease, fitting: list[HostCompiler]) -> HostCxx | None:
+def _still_fitting(spec: ToolchainSpec, limits: CudaRelease, fitting: list[HostCompiler]) -> HostCxx | None:
     """Under activation the user's own CC and CXX are hidden, so a pin that still fits is kept."""
-    toolchain = order.situation.environment.toolchain
+    toolchain = spec.situation.environment.toolchain
     pinned = toolchain.host_cxx if toolchain else None
     if not pinned:
         return None
-    if pinned.conda_specs and pinned.path.startswith(str(order.prefix.own)):
+    if pinned.conda_specs and pinned.path.startswith(str(spec.prefix.own)):
         return pinned if limits.min_gcc <= major_of(pinned.version) <= limits.max_gcc else None
     return pinned if any(cxx.path == pinned.path for cxx in fitting) else None
 

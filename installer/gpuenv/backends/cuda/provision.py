@@ -6,7 +6,7 @@ from gpuenv.backends.cuda.drivers import driver_misfit
 from gpuenv.backends.cuda.host_compiler import choose_host_cxx, limits_of
 from gpuenv.backends.cuda.releases import PARTS, nearest_release, nvcc_lacks, works_with
 from gpuenv.backends.host_compilers import pinned_to
-from gpuenv.backends.protocol import Order
+from gpuenv.backends.protocol import ToolchainSpec
 from gpuenv.catalog.entries import CudaRelease
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.model.host import Toolkit
@@ -18,16 +18,16 @@ from gpuenv.rules.toolkits import missing_parts
 from gpuenv.versions import major_minor, major_of
 
 
-def provide(order: Order, notes: Notebook) -> Provision:
+def provide(spec: ToolchainSpec, notes: Notebook) -> Provision:
     """An nvcc with a host compiler that it accepts, wherever one can be had."""
-    recipes, system = order.situation.recipes, _adopt(order, notes)
-    provision = Provision(_over_system(system, order.prefix)) if system else _download(order, notes)
+    recipes, system = spec.situation.recipes, _adopt(spec, notes)
+    provision = Provision(_over_system(system, spec.prefix)) if system else _download(spec, notes)
     toolchain = provision.toolchain
     if not toolchain or not toolchain.root:
         return provision
     limits = limits_of(toolchain.version, system.max_gcc if system else None, recipes)
-    host_cxx = choose_host_cxx(order, toolchain.version, limits, notes)
-    return replace(provision, toolchain=pinned_to(toolchain, host_cxx, order.prefix), constraints=limits.hold_back)
+    host_cxx = choose_host_cxx(spec, toolchain.version, limits, notes)
+    return replace(provision, toolchain=pinned_to(toolchain, host_cxx, spec.prefix), constraints=limits.hold_back)
 
 
 def pins(toolchain: Toolchain, recipes: Recipes) -> Provision:
@@ -44,38 +44,38 @@ def _compiler_wheels(recipes: Recipes) -> str:
     return f"cuda-toolkit{bracketed(recipes.names('cuda-compiler'))}"
 
 
-def _download(order: Order, notes: Notebook) -> Provision:
-    version = order.stack.runtime.version
-    release = order.situation.recipes.cuda.get(version)
+def _download(spec: ToolchainSpec, notes: Notebook) -> Provision:
+    version = spec.stack.runtime.version
+    release = spec.situation.recipes.cuda.get(version)
     if release and release.pip:
         notes.reasons.append(f"nvcc {version}: from PyPI")
-        return _from_pypi(order, release)
+        return _from_pypi(spec, release)
     if release and release.conda:
         notes.reasons.append(f"nvcc {version}: from conda-forge, in a private prefix, since PyPI has no nvcc for it")
-        toolchain = _rooted("conda", version, str(order.prefix.own / "conda-nvcc"), order.prefix)
+        toolchain = _rooted("conda", version, str(spec.prefix.own / "conda-nvcc"), spec.prefix)
         return Provision(replace(toolchain, conda_specs=(f"cuda-version={version}", *release.conda)))
     if release and release.nvrtc:
-        return _nvrtc(order, release, notes)
+        return _nvrtc(spec, release, notes)
     notes.warnings.append(f"the recipes know no nvcc for CUDA {version}, so no compiler is installed")
     return Provision()
 
 
-def _from_pypi(order: Order, release: CudaRelease) -> Provision:
-    runtime, recipes = order.stack.runtime, order.situation.recipes
+def _from_pypi(spec: ToolchainSpec, release: CudaRelease) -> Provision:
+    runtime, recipes = spec.stack.runtime, spec.situation.recipes
     pin = runtime.toolkit_pin or release.pip
-    installed = order.situation.environment.distributions.get("cuda-toolkit")
+    installed = spec.situation.environment.distributions.get("cuda-toolkit")
     # A framework that is not being replaced has pinned its own patch release.
-    if installed and not order.stack.incoming and major_minor(installed.version) == runtime.version:
+    if installed and not spec.stack.incoming and major_minor(installed.version) == runtime.version:
         pin = installed.version
     return Provision(
-        _rooted("pip", runtime.version, f"{order.prefix.site}/nvidia/cu{major_of(runtime.version)}", order.prefix),
+        _rooted("pip", runtime.version, f"{spec.prefix.site}/nvidia/cu{major_of(runtime.version)}", spec.prefix),
         pypi=(f"{_compiler_wheels(recipes)}=={pin}",),
         size_mb=recipes.package_set["cuda-compiler"].size_mb,
     )
 
 
-def _nvrtc(order: Order, release: CudaRelease, notes: Notebook) -> Provision:
-    version, base = order.stack.runtime.version, f"{order.prefix.site}/nvidia"
+def _nvrtc(spec: ToolchainSpec, release: CudaRelease, notes: Notebook) -> Provision:
+    version, base = spec.stack.runtime.version, f"{spec.prefix.site}/nvidia"
     notes.warnings.append(
         f"neither PyPI nor conda-forge has nvcc {version}, so kernels compile through NVRTC and Triton only. "
         "torch extensions, tvm-ffi kernels and CMake projects cannot be built. To build them, install a CUDA "
@@ -86,7 +86,7 @@ def _nvrtc(order: Order, release: CudaRelease, notes: Notebook) -> Provision:
         Toolchain("nvrtc", version, base, {"ptxas": f"{base}/cuda_nvcc/bin/ptxas"}),
         pypi=release.nvrtc,
         constraints=release.hold_back,
-        size_mb=order.situation.recipes.package_set["nvrtc"].size_mb,
+        size_mb=spec.situation.recipes.package_set["nvrtc"].size_mb,
     )
 
 
@@ -103,16 +103,16 @@ def _over_system(toolkit: Toolkit, prefix: Prefix) -> Toolchain:
     return toolchain
 
 
-def _adopt(order: Order, notes: Notebook) -> Toolkit | None:
-    current = order.situation.environment.toolchain
-    if current and current.kind in ("pip", "conda") and current.version == order.stack.runtime.version:
+def _adopt(spec: ToolchainSpec, notes: Notebook) -> Toolkit | None:
+    current = spec.situation.environment.toolchain
+    if current and current.kind in ("pip", "conda") and current.version == spec.stack.runtime.version:
         return None  # It is downloaded already.
-    toolkits = order.situation.host.toolkits
+    toolkits = spec.situation.host.toolkits
     candidates = [
         kit for kit in toolkits if kit.backend == "cuda" and kit.layout in ("system", "distribution", "conda")
     ]
     for toolkit in sorted(candidates, key=lambda kit: not current or kit.path != current.base):
-        if problem := _unfit(toolkit, order):
+        if problem := _unfit(toolkit, spec):
             notes.passed_over.append(f"the CUDA toolkit at {toolkit.path}: {problem}")
             continue
         notes.reasons.append(f"nvcc {toolkit.version}: the toolkit at {toolkit.path} fits, so none is downloaded")
@@ -120,35 +120,35 @@ def _adopt(order: Order, notes: Notebook) -> Toolkit | None:
     return None
 
 
-def _unfit(toolkit: Toolkit, order: Order) -> str | None:
-    situation, version = order.situation, toolkit.version
+def _unfit(toolkit: Toolkit, spec: ToolchainSpec) -> str | None:
+    situation, version = spec.situation, toolkit.version
     if not toolkit.compiler or not version or not toolkit.targets:
         return "it has no working nvcc"
-    if missing := nvcc_lacks(version, toolkit.targets, order.targets, situation.recipes):
+    if missing := nvcc_lacks(version, toolkit.targets, spec.targets, situation.recipes):
         return f"nvcc {version} cannot build {', '.join(missing)}"
-    if problem := _other_release(version, order):
+    if problem := _other_release(version, spec):
         return problem
-    for driver in order.needs.drivers:
+    for driver in spec.needs.drivers:
         if misfit := driver_misfit(version, driver, situation.recipes):
             return misfit.text
     if lacking := missing_parts(toolkit, PARTS):
         return f"it lacks {' and '.join(lacking)}"
-    if not _is_on_every_machine(toolkit, order):
+    if not _is_on_every_machine(toolkit, spec):
         return "not every host profile has it"
     return None
 
 
-def _is_on_every_machine(toolkit: Toolkit, order: Order) -> bool:
-    if toolkit.path.startswith(str(order.prefix.path)):
+def _is_on_every_machine(toolkit: Toolkit, spec: ToolchainSpec) -> bool:
+    if toolkit.path.startswith(str(spec.prefix.path)):
         return True  # It travels with the environment.
-    return all(any(kit.path == toolkit.path for kit in host.toolkits) for host in order.situation.intent.machines)
+    return all(any(kit.path == toolkit.path for kit in host.toolkits) for host in spec.situation.intent.machines)
 
 
-def _other_release(version: str, order: Order) -> str | None:
+def _other_release(version: str, spec: ToolchainSpec) -> str | None:
     """A release that merely works with the framework's is taken only where the very one cannot be downloaded."""
-    installed, wanted = order.situation.installed, order.stack.runtime.version
-    framework = order.stack.build or (installed if installed and installed.backend == "cuda" else None)
-    release = order.situation.recipes.cuda.get(wanted)
+    installed, wanted = spec.situation.installed, spec.stack.runtime.version
+    framework = spec.stack.build or (installed if installed and installed.backend == "cuda" else None)
+    release = spec.situation.recipes.cuda.get(wanted)
     downloadable = release and (release.pip or release.conda)
     if not framework or major_minor(version) == wanted or (works_with(version, wanted) and not downloadable):
         return None

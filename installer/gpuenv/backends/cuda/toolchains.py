@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpuenv.backends.cuda import compilers, host_compiler, provision, releases
 from gpuenv.backends.cuda.root import cuda_root
-from gpuenv.backends.protocol import Order, Toolchains
+from gpuenv.backends.protocol import Toolchains, ToolchainSpec
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.facts.inspection import Inspection
 from gpuenv.host.system import System
@@ -29,14 +29,14 @@ class CudaToolchains(Toolchains):
     further_variables = staticmethod(host_compiler.further_variables)
     unbuildable = staticmethod(releases.nvcc_lacks)
 
-    def fills(self, order: Order, toolchain: Toolchain | None) -> dict[str, str]:
-        version = toolchain.version if toolchain else order.stack.runtime.version
-        if not version or order.prefix.kind != "conda":
+    def fills(self, spec: ToolchainSpec, toolchain: Toolchain | None) -> dict[str, str]:
+        version = toolchain.version if toolchain else spec.stack.runtime.version
+        if not version or spec.prefix.kind != "conda":
             return {}
-        native = (driver.runtime for driver in order.needs.drivers if driver.runtime)
+        native = (driver.runtime for driver in spec.needs.drivers if driver.runtime)
         return {
             "cuda": min(native, key=numbers, default=major_minor(version)),
-            "cuda_arch": _oldest_capability(order.needs.archs),
+            "cuda_arch": _oldest_capability(spec.needs.archs),
         }
 
     def conda_virtuals(self, version: str, targets: Sequence[str]) -> dict[str, str]:

@@ -135,7 +135,7 @@ def wsl_variable(inspection: Inspection) -> Iterator[Problem]:
         return
     value = inspection.variables.get(name)
     if value == "0" or (not value and needs_dxg_variable(release, inspection.recipes)):
-        evidence = (inspection.setting(name) if value else f"ROCm {release} needs {name}=1, which is unset",)
+        evidence = (inspection.context(name) if value else f"ROCm {release} needs {name}=1, which is unset",)
         yield Problem("wsl-bridge", "error", _NO_BRIDGE, evidence, f"{BY_FIX} to correct it at activation.", PIN)
 
 
@@ -188,7 +188,7 @@ def _gaps_as(presented: str | None, inspection: Inspection) -> list[str]:
 def _stale_override(
     inspection: Inspection, severity: Severity, real: list[str], presented: str | None, *gaps: str
 ) -> Problem:
-    evidence = (inspection.setting(OVERRIDE), f"the kernel reports {', '.join(real)}, not {presented or 'that'}", *gaps)
+    evidence = (inspection.context(OVERRIDE), f"the kernel reports {', '.join(real)}, not {presented or 'that'}", *gaps)
     summary, remedy = f"a stale {OVERRIDE} presents the GPU as another one", f"{BY_FIX} to clear it at activation."
     return Problem("hsa-override-stale", severity, summary, evidence, remedy, PIN)
 

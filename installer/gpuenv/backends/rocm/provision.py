@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuenv.backends.host_compilers import gcc_from_conda_forge, pinned_to, wrapped_conda_cxx
-from gpuenv.backends.protocol import Order
+from gpuenv.backends.protocol import ToolchainSpec
 from gpuenv.backends.rocm.releases import PARTS, same_release
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
@@ -36,80 +36,80 @@ def wheel_sdk(situation: Situation, targets: Sequence[str]) -> Toolkit | None:
     return next((core for core in cores if core.version and not _unfit(core, targets, as_it_lies=False)), None)
 
 
-def provide(order: Order, notes: Notebook) -> Provision:
+def provide(spec: ToolchainSpec, notes: Notebook) -> Provision:
     """A toolkit on the machine that is of the runtime's release, else AMD's wheels."""
-    runtime, core = order.stack.runtime, wheel_sdk(order.situation, order.targets)
-    loaded, devel = _loaded_release(order, core), _wants_devel(order)
+    runtime, core = spec.stack.runtime, wheel_sdk(spec.situation, spec.targets)
+    loaded, devel = _loaded_release(spec, core), _wants_devel(spec)
     version = loaded or runtime.version
-    if not order.situation.intent.devel and (system := _adopt(order, loaded, devel, notes)):
+    if not spec.situation.intent.devel and (system := _adopt(spec, loaded, devel, notes)):
         toolchain, complete = _over_system(system), True
     elif runtime.self_contained:
         notes.warnings.append(
             f"this {FRAMEWORK.name} carries its own ROCm {version} runtime and no compiler, and no ROCm {version} "
-            f"toolkit on this machine builds for {', '.join(order.targets)}. Extensions cannot be built until one "
+            f"toolkit on this machine builds for {', '.join(spec.targets)}. Extensions cannot be built until one "
             "is installed"
         )
         return Provision()
     else:
         adopted = bool(core and core.version == version)
-        toolchain = _from_wheels(version, devel, adopted, order.prefix, notes)
-        complete = adopted and not _lacks_devel(order, version)
-    toolchain = pinned_to(toolchain, _host_cxx(order, toolchain, notes), order.prefix)
-    if not _needs_wheels(order, complete):
+        toolchain = _from_wheels(version, devel, adopted, spec.prefix, notes)
+        complete = adopted and not _lacks_devel(spec, version)
+    toolchain = pinned_to(toolchain, _host_cxx(spec, toolchain, notes), spec.prefix)
+    if not _needs_wheels(spec, complete):
         return Provision(toolchain)
-    requirement = f"rocm{bracketed(_extras(order, devel))}=={version}"
-    return Provision(toolchain, vendor=(requirement,), size_mb=_size_mb(order, version, has_core=bool(core)))
+    requirement = f"rocm{bracketed(_extras(spec, devel))}=={version}"
+    return Provision(toolchain, vendor=(requirement,), size_mb=_size_mb(spec, version, has_core=bool(core)))
 
 
-def _wants_devel(order: Order) -> bool:
-    situation = order.situation
+def _wants_devel(spec: ToolchainSpec) -> bool:
+    situation = spec.situation
     wanted = situation.intent.devel or "rocm-sdk-devel" in situation.environment.distributions
-    return wanted and not order.stack.runtime.self_contained
+    return wanted and not spec.stack.runtime.self_contained
 
 
-def _lacks_devel(order: Order, version: str) -> bool:
-    found = order.situation.environment.distributions.get("rocm-sdk-devel")
-    return _wants_devel(order) and not (found and found.version == version)
+def _lacks_devel(spec: ToolchainSpec, version: str) -> bool:
+    found = spec.situation.environment.distributions.get("rocm-sdk-devel")
+    return _wants_devel(spec) and not (found and found.version == version)
 
 
-def _needs_wheels(order: Order, has_compiler: bool) -> bool:
+def _needs_wheels(spec: ToolchainSpec, has_compiler: bool) -> bool:
     """Whether AMD's wheels must be asked for: for the compiler, an incoming framework or a package's libraries."""
-    if order.stack.runtime.self_contained:
+    if spec.stack.runtime.self_contained:
         return False
-    return not has_compiler or bool(order.stack.incoming) or order.libraries
+    return not has_compiler or bool(spec.stack.incoming) or spec.libraries
 
 
-def _size_mb(order: Order, version: str, has_core: bool) -> int:
+def _size_mb(spec: ToolchainSpec, version: str, has_core: bool) -> int:
     """An incoming framework's own size includes the core SDK."""
-    sizes, size = order.situation.recipes.package_set, 0
-    if not order.stack.incoming and not has_core:
+    sizes, size = spec.situation.recipes.package_set, 0
+    if not spec.stack.incoming and not has_core:
         size += sizes["rocm-core"].size_mb
-    if _lacks_devel(order, version):
+    if _lacks_devel(spec, version):
         size += sizes["rocm-devel"].size_mb
     return size
 
 
-def _loaded_release(order: Order, core: Toolkit | None) -> str | None:
+def _loaded_release(spec: ToolchainSpec, core: Toolkit | None) -> str | None:
     """The runtime that the environment's wheels load, which the compiler must match. None if they load none."""
-    runtime = order.stack.runtime
-    if order.stack.build or runtime.self_contained:
+    runtime = spec.stack.runtime
+    if spec.stack.build or runtime.self_contained:
         return runtime.version
     if core:
         return core.version
-    return runtime.version if "rocm-sdk-core" in order.situation.environment.distributions else None
+    return runtime.version if "rocm-sdk-core" in spec.situation.environment.distributions else None
 
 
-def _extras(order: Order, devel: bool) -> list[str]:
-    if not order.stack.incoming and not devel and not order.libraries:
+def _extras(spec: ToolchainSpec, devel: bool) -> list[str]:
+    if not spec.stack.incoming and not devel and not spec.libraries:
         return []
-    return ["libraries", *(["devel"] if devel else []), *device_extras(order.stack.runtime, order.targets)]
+    return ["libraries", *(["devel"] if devel else []), *device_extras(spec.stack.runtime, spec.targets)]
 
 
-def _host_cxx(order: Order, toolchain: Toolchain, notes: Notebook) -> HostCxx | None:
-    host = order.situation.host
+def _host_cxx(spec: ToolchainSpec, toolchain: Toolchain, notes: Notebook) -> HostCxx | None:
+    host = spec.situation.host
     if not any(compiler.complete for compiler in host.compilers):
         if toolchain.kind == "rocm-core":  # Only gpuenv's own wrappers can lead clang to it.
-            fetched = gcc_from_conda_forge(order, _OLDEST_GCC, _NEWEST_GCC)
+            fetched = gcc_from_conda_forge(spec, _OLDEST_GCC, _NEWEST_GCC)
             notes.reasons.append(f"host compiler gcc {fetched.version}, from conda-forge: no g++ compiles C++ here")
             return fetched
         notes.warnings.append(
@@ -148,10 +148,10 @@ def _unfit(toolkit: Toolkit, targets: Sequence[str], as_it_lies: bool, runtime: 
     return None
 
 
-def _adopt(order: Order, runtime: str | None, devel: bool, notes: Notebook) -> Toolkit | None:
+def _adopt(spec: ToolchainSpec, runtime: str | None, devel: bool, notes: Notebook) -> Toolkit | None:
     """The first toolkit on the machine that fits."""
-    for toolkit in _candidates(order.situation, devel):
-        if problem := _unfit(toolkit, order.targets, as_it_lies=True, runtime=runtime):
+    for toolkit in _candidates(spec.situation, devel):
+        if problem := _unfit(toolkit, spec.targets, as_it_lies=True, runtime=runtime):
             notes.passed_over.append(f"the ROCm toolkit at {toolkit.path}: {problem}")
             continue
         notes.reasons.append(f"ROCm {toolkit.version}: the toolkit at {toolkit.path} fits")

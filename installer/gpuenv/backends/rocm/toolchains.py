@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from gpuenv.backends.protocol import Order, Toolchains
+from gpuenv.backends.protocol import Toolchains, ToolchainSpec
 from gpuenv.backends.rocm import machine, provision, releases, sdk
 from gpuenv.backends.rocm.overlay import rocm_overlay
 from gpuenv.catalog.recipes import Recipes
@@ -31,13 +31,13 @@ class RocmToolchains(Toolchains):
         core = provision.wheel_sdk(situation, targets)
         return core.version if core else None
 
-    def fills(self, order: Order, toolchain: Toolchain | None) -> dict[str, str]:
-        runtime, fills = order.stack.runtime, {}
-        for arch in order.needs.archs:
+    def fills(self, spec: ToolchainSpec, toolchain: Toolchain | None) -> dict[str, str]:
+        runtime, fills = spec.stack.runtime, {}
+        for arch in spec.needs.archs:
             if arch in runtime.overrides and arch not in runtime.targets:
                 fills["override"] = runtime.overrides[arch]
-        loaded = toolchain.version if toolchain and not order.stack.build else runtime.version
-        if order.needs.wsl and machine.needs_dxg_variable(loaded, order.situation.recipes):
+        loaded = toolchain.version if toolchain and not spec.stack.build else runtime.version
+        if spec.needs.wsl and machine.needs_dxg_variable(loaded, spec.situation.recipes):
             fills["dxg"] = "1"
         return fills
 

@@ -124,7 +124,7 @@ def sourced_oneapi(inspection: Inspection) -> Iterator[Problem]:
         if rivals:
             evidence = (
                 f"{Path(entry, rivals[0])} is loaded in place of {own / rivals[0]}",
-                inspection.setting(LIBRARY_PATH),
+                inspection.context(LIBRARY_PATH),
             )
             summary, repair = (
                 f"oneAPI's {entry} shadows the environment's GPU libraries",
@@ -148,7 +148,7 @@ def masks(inspection: Inspection) -> Iterator[Problem]:
             "mask-hides-gpus",
             _severity(inspection),
             "the device selector hides every GPU",
-            (inspection.setting(name),),
+            (inspection.context(name),),
             MASK_ADVICE,
         )
     if re.fullmatch(r"[\d,]+", inspection.variables.get("ZE_AFFINITY_MASK", "")):

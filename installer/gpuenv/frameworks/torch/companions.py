@@ -84,7 +84,7 @@ def _matching_release(inspection: Inspection, name: str) -> Repair | None:
         return Repair(replace=(name,), conda=(name, owner.spec)) if owner and owner.from_conda_forge else None
     if not build or name not in build.companions:
         return None
-    pin = pin_of(build, name, inspection.targets, mirrored=bool(inspection.situation.request.remembered.index_url))
+    pin = pin_of(build, name, inspection.targets, mirrored=bool(inspection.situation.goal.remembered.index_url))
     if pin.from_vendor:
         return Repair(replace=(name,), vendor=(pin.requirement,))
     return Repair(replace=(name,), pypi=(pin.requirement, f"torch=={build.release}"))

@@ -1,0 +1,65 @@
+"""What an answer of uv's shows that the candidates were ranked without."""
+
+from dataclasses import replace
+
+from gpuenv.catalog.recipes import Recipes
+from gpuenv.environment.distributions import matches
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.builds import Build
+from gpuenv.model.lock import Locked
+from gpuenv.solve.candidates import Candidate
+from gpuenv.solve.compiling import Unsolved
+from gpuenv.solve.context import Discoveries
+from gpuenv.solve.solving import Solved
+from gpuenv.versions import major_minor, numbers
+
+
+def with_arrivals(discoveries: Discoveries, candidate: Candidate, solved: Solved) -> Discoveries:
+    """With the GPU packages, the framework and its companions that came as dependencies."""
+    arriving = {package.name for package in solved.packages.values() if _needs_a_choice(package, candidate)}
+    if solved.needs_framework and candidate.context.goal.stack != "installed":
+        arriving.add(FRAMEWORK.name)
+    if _has_framework(candidate):
+        arriving.discard(FRAMEWORK.name)
+    return replace(discoveries, arriving=discoveries.arriving | arriving)
+
+
+def _needs_a_choice(package: Locked, candidate: Candidate) -> bool:
+    """Whether it came as a dependency, so that its build or variant is still to be chosen."""
+    situation, requirements = candidate.context.situation, candidate.requirements
+    installed = situation.standing.get(package.name)
+    if package.name in FRAMEWORK.family:
+        return not installed
+    if not (entry := situation.recipes.packages_by_name.get(package.name)):
+        return False
+    is_requested = any(found.name == entry[0] for found in requirements.gpu)
+    if is_requested or any(found.name == package.name for found in requirements.others):
+        return False
+    return not installed or installed.version != package.version
+
+
+def _has_framework(candidate: Candidate) -> bool:
+    return bool(candidate.stack.build) or any(choice.variant.carries_framework for choice in candidate.variants)
+
+
+def with_release(
+    discoveries: Discoveries, release: str, builds: list[Build], solved: Solved, recipes: Recipes
+) -> Discoveries:
+    """A release that the recipes lack is taken to be like the one before it, on the runtime that it declares."""
+    if any(build.release == release for build in builds):
+        return discoveries
+    earlier = [build for build in builds if build.on_pypi and numbers(build.release) < numbers(release)]
+    if not earlier:
+        raise Unsolved(f"the packages need {FRAMEWORK.name} {release}, which the recipes do not know")
+    build = _like(max(earlier, key=lambda build: numbers(build.release)), release, solved, recipes)
+    if build in discoveries.builds:
+        raise Unsolved(f"the packages need {build} on {build.runtime}, which does not fit this machine")
+    return replace(discoveries, builds=(*discoveries.builds, build))
+
+
+def _like(earlier: Build, release: str, solved: Solved, recipes: Recipes) -> Build:
+    runtime = earlier.runtime
+    for package in solved.packages.values():
+        if matches(package.name, recipes.names("runtime-release")[:1]):
+            runtime = replace(runtime, version=major_minor(package.version), toolkit_pin=package.version)
+    return replace(earlier, release=release, tag="", runtime=runtime, python="")

@@ -1,0 +1,201 @@
+"""One run of uv's resolver, for the Python and the platform that the plan is for."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpuenv import processes
+from gpuenv.clients.stand_ins import StandIns
+from gpuenv.clients.uv import Uv
+from gpuenv.errors import GpuenvError
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.lock import Locked
+from gpuenv.model.wheel_target import WheelTarget
+from gpuenv.privacy import with_addresses_revealed, without_credentials
+from gpuenv.rules.ranges import within
+from gpuenv.solve.context import Context
+from gpuenv.textfiles import read_toml
+
+_FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
+_FAILED_NAMELESS = re.compile(r"^error: (The build backend returned|Failed to \w+ requirements from)", re.MULTILINE)
+_INDEX_ANNOTATION = re.compile(r"(?m)^([\w.-]+)==.*\n +# from (\S+)")
+
+
+class Unsolved(GpuenvError):
+    """uv found no solution. The message is its explanation."""
+
+    @property
+    def neutral(self) -> str:
+        """uv calls all that it is asked for the user's, and some of it is gpuenv's."""
+        text = self.message.replace("you require", "the list has").replace("your requirements", "these")
+        return textwrap.shorten(text, 900)
+
+
+class Unbuilt(GpuenvError):
+    """A source package could not tell its needs. The message is uv's name for it, or empty if it has none yet."""
+
+
+class Binding(NamedTuple):
+    """The one place that a package may come from."""
+
+    url: str
+    flat: bool = False
+    """It is a list of files, as for --find-links."""
+
+
+@dataclass(frozen=True)
+class Question:
+    roots: Sequence[str]
+    constraints: Sequence[str] = ()
+    excludes: Sequence[str] = ()
+    preferences: Mapping[str, str] = field(default_factory=dict)
+    links: Sequence[str] = ()
+    options: Sequence[str | Path] = ()
+    python: str | None = None
+    bindings: Mapping[str, Binding] = field(default_factory=dict)
+    """Each of these packages is a root too."""
+    anywhere: bool = False
+    """It is for every system and Python, and not for the environment's."""
+    tells_indexes: bool = False
+    """The answer is to say which index each package comes from, which takes a second run."""
+
+
+class Resolution(NamedTuple):
+    packages: dict[str, Locked]
+    dropped_extras: list[tuple[str, str]]
+
+
+class Resolver:
+    def __init__(self, context: Context, folder: Path) -> None:
+        self.folder, prefix = folder, context.situation.environment.prefix
+        self.target = WheelTarget(context.python.version, context.needs.machine, context.needs.glibc)
+        self._interpreter = str(prefix.interpreter) if prefix.python else sys.executable
+
+    def stand_ins(self) -> StandIns:
+        """An empty set of them."""
+        return StandIns(self.folder, str(self.target.tags[0]))
+
+    def ask(self, uv: Uv, question: Question) -> Resolution:
+        """Raises Unsolved or Unbuilt, or a GpuenvError where the network fails."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        (folder / "pylock.toml").write_text(_preferred(question.preferences), encoding="utf-8")
+        outcome = self._compile(uv, question, folder, "--output-file", folder / "pylock.toml")
+        entries = read_toml(folder / "pylock.toml", limit_mb=64).get("packages", ())
+        packages = {entry["name"]: _locked(entry, folder, self.target) for entry in entries}
+        if question.tells_indexes:
+            pins = [f"{p.name}==={p.version}" for p in packages.values() if not p.direct]
+            pinned = replace(question, constraints=[*question.constraints, *pins])
+            listing = self._compile(uv, pinned, folder, "--emit-index-annotation", "--no-annotate").stdout
+            packages |= {name: replace(packages[name], index=url) for name, url in _INDEX_ANNOTATION.findall(listing)}
+        return Resolution(packages, dropped_extras(outcome))
+
+    def _compile(self, uv: Uv, question: Question, folder: Path, *options: str | Path) -> processes.Outcome:
+        outcome = uv.run(
+            *("pip", "compile", *_write_inputs(question, folder), "--no-header", *options),
+            *("--python", self._interpreter, *self._platform_options(question), *question.options),
+            links=question.links,
+        )
+        if not outcome.ok:
+            raise failure_of(uv, outcome)
+        return outcome
+
+    def _platform_options(self, question: Question) -> list[str]:
+        if question.anywhere:
+            return ["--universal", "--python-version=3.8"]
+        return [
+            f"--python-version={question.python or self.target.python}",
+            f"--python-platform={self.target.uv_platform}",
+        ]
+
+
+def _write_inputs(question: Question, folder: Path) -> list[str | Path]:
+    """Returns the arguments that name the files."""
+    files = {
+        "requirements": question.roots,
+        "constraints": question.constraints,
+        "excludes": question.excludes,
+        # A source package that builds with the framework must fail at once, and not download a second one.
+        "build-constraints": [f"{FRAMEWORK.name}<0"],
+    }
+    for name, lines in files.items():
+        (folder / name).write_text("".join(f"{with_addresses_revealed(line)}\n" for line in lines), encoding="utf-8")
+    arguments: list[str | Path] = [folder / "requirements"]
+    if question.bindings:
+        (folder / "pyproject.toml").write_text(_binding_project(question.bindings), encoding="utf-8")
+        arguments.append(folder / "pyproject.toml")
+    return arguments + [f"--{n}={(folder / n).as_uri()}" for n, lines in files.items() if lines and n != "requirements"]
+
+
+def _binding_project(bindings: Mapping[str, Binding]) -> str:
+    """Only a project's file can bind a package to an index."""
+    import tomlkit  # It is slow to import.
+
+    names = {binding: f"bound-{number}" for number, binding in enumerate(dict.fromkeys(bindings.values()))}
+    indexes = [
+        {"name": name, "url": binding.url, "explicit": True, "format": "flat" if binding.flat else "simple"}
+        for binding, name in names.items()
+    ]
+    sources = {package: {"index": names[binding]} for package, binding in bindings.items()}
+    project = {"name": "your-files", "version": "0", "dependencies": list(bindings)}
+    return tomlkit.dumps({"project": project, "tool": {"uv": {"index": indexes, "sources": sources}}})
+
+
+def _preferred(versions: Mapping[str, str]) -> str:
+    """uv keeps the versions in the file that it is about to write."""
+    valid = {name: version for name, version in versions.items() if within(version, ">=0.dev0")}
+    entries = (f"[[packages]]\nname = {json.dumps(name)}\nversion = {json.dumps(v)}\n" for name, v in valid.items())
+    return 'lock-version = "1.0"\ncreated-by = "gpuenv"\n' + ("".join(entries) or "packages = []\n")
+
+
+def failure_of(uv: Uv, outcome: processes.Outcome) -> GpuenvError:
+    """The error for a run of uv's resolver that failed."""
+    if failed := _FAILED_BUILD.search(outcome.stderr):
+        return Unbuilt(failed[1], output=outcome.stderr)
+    if _FAILED_NAMELESS.search(outcome.stderr):
+        return Unbuilt("", output=outcome.stderr)
+    if "No solution found" in outcome.stderr and not uv.was_turned_away(outcome):
+        said = outcome.stderr.partition("No solution found")[2].partition("\n")[2]
+        said = re.sub(r"\{[^{}]*\}", "", without_credentials(said))
+        return Unsolved(" ".join(said.split()).removeprefix("cause: "), output=outcome.stderr)
+    return uv.explain(outcome, "cannot resolve the packages")
+
+
+def dropped_extras(outcome: processes.Outcome) -> list[tuple[str, str]]:
+    """Each package that lacks an extra which was asked of it, with that extra."""
+    return re.findall(r"package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`", outcome.stderr)
+
+
+def _locked(entry: Mapping[str, Any], folder: Path, target: WheelTarget) -> Locked:
+    name, version = entry["name"], entry.get("version", "")
+    if vcs := entry.get("vcs"):
+        url = f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{_inside(vcs)}"
+        return Locked(name, version, url, from_source=True, direct=True)
+    direct = entry.get("archive") or entry.get("directory")
+    files = {_url_of(file, folder): file for file in entry.get("wheels") or [entry.get("sdist") or direct or {}]}
+    wheel = target.best_wheel(files)
+    url = wheel or list(files)[-1]
+    return Locked(
+        name,
+        version,
+        url + _inside(files[url]),
+        files[url].get("size"),
+        from_source=not wheel and not entry.get("wheels"),
+        direct=bool(direct),
+        hashes=tuple(f"{algorithm}:{digest}" for algorithm, digest in files[url].get("hashes", {}).items()),
+        editable=bool(files[url].get("editable")),
+    )
+
+
+def _url_of(file: Mapping[str, Any], folder: Path) -> str:
+    return str(file.get("url") or Path(os.path.normpath(folder / file.get("path", ""))).as_uri())
+
+
+def _inside(place: Mapping[str, Any]) -> str:
+    return f"#subdirectory={place['subdirectory']}" if place.get("subdirectory") else ""

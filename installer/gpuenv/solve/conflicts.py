@@ -1,0 +1,176 @@
+"""Find the culprits of a conflict by asking uv smaller questions, and say where each came from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from gpuenv.errors import Conflict, GpuenvError
+from gpuenv.inputs.requirement_text import parse_requirement
+from gpuenv.model.builds import Build
+from gpuenv.model.requested import Requested
+from gpuenv.rules.ranges import within
+from gpuenv.solve.compiling import Unsolved
+from gpuenv.solve.listings import PrebuiltWheel
+from gpuenv.solve.solution import Packages, Solution
+from gpuenv.solve.solving import Solved, Solver
+from gpuenv.solve.variants import VariantChoice
+from gpuenv.versions import numbers
+
+MOST_QUESTIONS = 60
+
+
+class Suspect(NamedTuple):
+    """One part of what uv was asked."""
+
+    kind: Literal["stack", "root", "constraint", "limit"]
+    requested: Requested
+
+
+@dataclass
+class Failure:
+    """A solution that uv could not lock, with all that it takes to ask about a part of it."""
+
+    solution: Solution
+    error: Unsolved
+    solver: Solver
+    prebuilt: Mapping[str, PrebuiltWheel]
+    builds: Sequence[Build] = ()
+    """Those that the framework was free among, if it was."""
+    answers: dict[frozenset[Suspect], Unsolved | None] = field(default_factory=dict)
+
+    def solve(self, suspects: Sequence[Suspect]) -> Solved:
+        """With these parts alone."""
+
+        def of(kind: str) -> tuple[Requested, ...]:
+            return tuple(suspect.requested for suspect in suspects if suspect.kind == kind)
+
+        whole = self.solution
+        names = {requested.name for requested in (*of("root"), *of("constraint"))}
+        workload = replace(
+            whole.workload,
+            roots=of("root"),
+            users_constraints=of("constraint"),
+            own_constraints=tuple(map(str, of("limit"))),
+            variants=tuple(choice for choice in whole.workload.variants if choice.distribution in names),
+            left_out=frozenset(found.name for found in (*whole.workload.roots, *whole.workload.users_constraints))
+            - names,
+        )
+        part = replace(whole, workload=workload)
+        if not of("stack"):
+            part = replace(part, packages=Packages(replace=whole.packages.replace), build=None)
+        elif self.builds:
+            return self.solver.probe(part, self.builds, self.prebuilt)
+        return self.solver.exactly(part, self.prebuilt)
+
+    def objection_to(self, suspects: Sequence[Suspect]) -> Unsolved | None:
+        """Why these parts cannot be had together. A part that fails in another way proves nothing."""
+        if (key := frozenset(suspects)) not in self.answers:
+            try:
+                self.solve(suspects)
+                self.answers[key] = None
+            except GpuenvError as error:
+                self.answers[key] = error if isinstance(error, Unsolved) else None
+        return self.answers[key]
+
+
+def find_culprits(failure: Failure) -> list[Suspect]:
+    """Parts that fail together, of which none can be left out. Empty if the failure lies in none of them."""
+    suspects = _suspects(failure)
+
+    def fails(part: Sequence[Suspect]) -> bool:
+        return len(failure.answers) < MOST_QUESTIONS and failure.objection_to(part) is not None
+
+    if not suspects or not fails(suspects) or fails([]):
+        return []
+    culprits = smallest_failing(suspects, fails)
+    return culprits if len(failure.answers) < MOST_QUESTIONS else []
+
+
+def smallest_failing(suspects: list[Suspect], fails: Callable[[Sequence[Suspect]], bool]) -> list[Suspect]:
+    """By halving, as Junker's QuickXplain does. Earlier suspects are preferred as culprits."""
+
+    def among(rest: list[Suspect], given: list[Suspect], has_grown: bool) -> list[Suspect]:
+        if has_grown and fails(given):
+            return []
+        if len(rest) == 1:
+            return rest
+        first, second = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+        in_second = among(second, given + first, has_grown=True)
+        return among(first, given + in_second, has_grown=bool(in_second)) + in_second
+
+    return among(suspects, [], has_grown=False)
+
+
+def _suspects(failure: Failure) -> list[Suspect]:
+    """The user's come first, so that gpuenv's choice is blamed only where the user's requirements go together."""
+    solution, workload = failure.solution, failure.solution.workload
+    suspects = [Suspect("root", requested) for requested in workload.roots]
+    suspects += (Suspect("constraint", requested) for requested in workload.users_constraints)
+    if solution.packages.requirements or failure.builds:
+        suspects.append(Suspect("stack", _stack_as_requirement(failure)))
+    is_held = solution.context.goal.stack == "installed"
+    reason = "installed, and to stay" if is_held else f"gpuenv's limit for {solution.stack.runtime}"
+    limits = (replace(parse_requirement(line), reason=reason) for line in workload.own_constraints)
+    return [*suspects, *(Suspect("limit", requested) for requested in limits)]
+
+
+def _stack_as_requirement(failure: Failure) -> Requested:
+    stack = failure.solution.stack
+    reason = f"gpuenv's choice for {stack.runtime}"
+    if not stack.build:
+        return Requested("the compiler", reason=reason)
+    if len(releases := sorted({build.release for build in failure.builds}, key=numbers)) > 1:
+        span = f">={releases[0]},<={releases[-1]}"
+        return Requested(stack.build.package, specifier=span, reason="the builds that gpuenv knows to run here")
+    return Requested(stack.build.package, specifier=f"=={stack.label}", reason=reason)
+
+
+def ceilings_for(failure: Failure, culprits: Sequence[Suspect]) -> dict[str, str]:
+    """The older releases of GPU packages that would end the conflict, where a pin of the user's is a part of it."""
+    names = {culprit.requested.name for culprit in culprits if culprit.kind == "root"}
+    floored = {c.distribution: c for c in failure.solution.workload.variants if c.distribution in names and not c.kept}
+    if not floored or not any(_is_users_pin(culprit, failure.solution) for culprit in culprits):
+        return {}
+    try:
+        solved = failure.solve([_without_floor(suspect, floored) for suspect in _suspects(failure)])
+    except GpuenvError:
+        return {}
+    older = (name for name, choice in floored.items() if not within(solved.packages[name].version, choice.versions))
+    return {floored[name].requirement.requested.name: solved.packages[name].version.partition("+")[0] for name in older}
+
+
+def _is_users_pin(culprit: Suspect, solution: Solution) -> bool:
+    situation = solution.context.situation
+    theirs = (*situation.requirements, *situation.intent.wanted.constraints)
+    return any(found.name == culprit.requested.name and (found.specifier or found.extras) for found in theirs)
+
+
+def _without_floor(suspect: Suspect, floored: Mapping[str, VariantChoice]) -> Suspect:
+    if suspect.kind != "root" or not (choice := floored.get(suspect.requested.name)):
+        return suspect
+    upper = replace(choice.variant, first="").versions
+    return Suspect("root", replace(choice, versions=upper, served=True).root(()))
+
+
+def refusal_for(failure: Failure, culprits: Sequence[Suspect]) -> GpuenvError:
+    """Names the culprits with their origins, then gives uv's account of those alone."""
+    solution = failure.solution
+    account = ((failure.objection_to(culprits) if culprits else None) or failure.error).neutral
+    names = tuple(dict.fromkeys(c.requested.name for c in culprits if c.kind in ("root", "constraint")))
+    if len(culprits) == 1 and _is_on_no_index(culprits[0], failure):
+        hint = "Nothing was changed. Check the name, and your index settings."
+        return GpuenvError(f"no index has {names[0]}: {account}", hint, culprits=names)
+    lines = [f"  {culprit.requested}: {culprit.requested.provenance}" for culprit in culprits]
+    return Conflict(
+        "\n".join([f"the packages do not fit together on {solution.context.needs.in_words()}:", *lines, account]),
+        "Nothing was changed. Loosen a pin, try another --python, or give the packages that collide an environment "
+        "each.",
+        failure.error.output,
+        culprits=names,
+    )
+
+
+def _is_on_no_index(culprit: Suspect, failure: Failure) -> bool:
+    if culprit.kind != "root" or culprit.requested.has_its_own_source or failure.solution.context.goal.project:
+        return False
+    return not failure.solver.is_listed(failure.solution, culprit.requested.name)

@@ -1,0 +1,171 @@
+"""Try the ranked candidates until one resolves, finding out on the way what the packages bring with them."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from gpuenv.errors import GpuenvError
+from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.builds import Build
+from gpuenv.solve.arrivals import with_arrivals, with_release
+from gpuenv.solve.candidates import Candidate, rank_candidates
+from gpuenv.solve.compiling import Unsolved
+from gpuenv.solve.conclusion import conclude, with_carrying_index, with_lock
+from gpuenv.solve.conflicts import Failure, ceilings_for, find_culprits, refusal_for
+from gpuenv.solve.context import Context, Discoveries, settle
+from gpuenv.solve.drafting import draft
+from gpuenv.solve.freshness import floors_for, may_be_held_back, sets_a_package_back
+from gpuenv.solve.listings import PrebuiltWheel
+from gpuenv.solve.prebuilt import PrebuiltWheels
+from gpuenv.solve.projects.finishing import with_project
+from gpuenv.solve.solution import Solution
+from gpuenv.solve.solving import Solver
+
+Depth = Literal["offline", "resolved", "listed"]
+"""How far a solve goes: it asks no index; it asks as much as choosing takes; or it lists every package."""
+_MOST_FAILURES = 8
+
+
+def solve(situation: Situation, depth: Depth) -> Solution:
+    """The best solution for the situation's goal. Where no package has a say, the indexes have none in the choice."""
+    context = settle(situation)
+    if depth != "offline" and situation.requested:
+        with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
+            search = _Search(context, Path(folder), lists_all=depth == "listed")
+            return search.with_newest_packages(search.run())
+    solution = draft(rank_candidates(context, Discoveries())[0], Discoveries())
+    solution = with_project(solution, solution.context.situation, {})
+    return locked(solution) if depth == "listed" else solution
+
+
+def locked(solution: Solution) -> Solution:
+    """Lock a solution in which no package had a say. There is nothing else to try, so a failure is final."""
+    with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
+        return with_lock(solution, Solver(solution.context, Path(folder)).stack_alone(solution))
+
+
+class _Search:
+    def __init__(self, context: Context, folder: Path, lists_all: bool) -> None:
+        self._context, self._folder, self._lists_all = context, folder, lists_all
+        self._discoveries = Discoveries()
+        self._prebuilt = PrebuiltWheels(context.situation, folder)
+        self._solvers: dict[str, Solver] = {}
+        self._failures: dict[tuple[object, ...], Failure] = {}
+        self._probed: dict[frozenset[str], str] = {}
+
+    def run(self, explains: bool = True) -> Solution:
+        """Without `explains`, a failure is not traced to its culprits."""
+        while True:
+            ranked = [found for found in rank_candidates(self._context, self._discoveries) if self._is_open(found)]
+            if not ranked:
+                self._give_way_or_refuse(explains)
+            elif solution := self._try_group([found for found in ranked if found.group == ranked[0].group]):
+                return solution
+
+    def _is_open(self, candidate: Candidate) -> bool:
+        return _key(candidate) not in self._failures and len({key[0] for key in self._failures}) < _MOST_FAILURES
+
+    def _give_way_or_refuse(self, explains: bool) -> None:
+        """gpuenv's own floors give way to the user's pins, once."""
+        failure = next(iter(self._failures.values()))
+        if not explains:
+            raise failure.error
+        culprits = find_culprits(failure)
+        if self._discoveries.ceilings or not (ceilings := ceilings_for(failure, culprits)):
+            raise refusal_for(failure, culprits)
+        self._start_over(replace(self._discoveries, ceilings=ceilings))
+
+    def _start_over(self, discoveries: Discoveries) -> None:
+        self._discoveries, self._failures, self._probed = discoveries, {}, {}
+
+    def with_newest_packages(self, solution: Solution) -> Solution:
+        """A requested package's newest release counts for more than the framework's, unless another loses by it."""
+        if not may_be_held_back(solution):
+            return solution
+        try:
+            if not (floors := floors_for(solution, self._solver(solution.context))):
+                return solution
+            self._start_over(replace(self._discoveries, floors=floors))
+            other = self.run(explains=False)
+        except GpuenvError:
+            return solution
+        return solution if sets_a_package_back(solution, other) else other
+
+    def _try_group(self, group: list[Candidate]) -> Solution | None:
+        """Returns None once it has found something out, or ruled a candidate out."""
+        solution = draft(group[0], self._discoveries)
+        if solution.workload.met and not self._lists_all:
+            return solution
+        candidate = group[0] if solution.workload.met else self._narrowed(group, solution)
+        if not candidate:
+            return None
+        return self._resolved(candidate, solution if candidate is group[0] else draft(candidate, self._discoveries))
+
+    def _narrowed(self, group: list[Candidate], solution: Solution) -> Candidate | None:
+        """The best candidate with the release of the framework that the packages' metadata leads to."""
+        builds = [candidate.stack.build for candidate in group if candidate.stack.build]
+        if not builds or self._context.goal.stack == "installed" or (len(builds) == 1 and builds[0].installed):
+            return group[0]
+        key = frozenset({repr(group[0].named_variants), *(build.label for build in builds)})
+        if not (release := self._probed_before(key, builds) or self._probe(group, solution, builds, key)):
+            return None
+        return next(found for found in group if found.stack.build and found.stack.build.release == release)
+
+    def _probed_before(self, key: frozenset[str], builds: list[Build]) -> str | None:
+        """The answer among more builds holds among fewer, if it is one of them."""
+        releases = {build.release for build in builds}
+        return next((release for known, release in self._probed.items() if key <= known and release in releases), None)
+
+    def _probe(
+        self, group: list[Candidate], solution: Solution, builds: list[Build], key: frozenset[str]
+    ) -> str | None:
+        if (prebuilt := self._prebuilt_for(group[0], solution)) is None:
+            return None
+        solver, before = self._solver(solution.context), self._discoveries
+        try:
+            solved = solver.probe(solution, builds, prebuilt)
+            release = self._probed[key] = solved.packages[FRAMEWORK.name].version.partition("+")[0]
+            self._discoveries = with_release(before, release, builds, solved, solution.context.situation.recipes)
+        except Unsolved as error:
+            failure = Failure(solution, error, solver, prebuilt, builds)
+            self._failures |= {_key(member): failure for member in group}
+            return None
+        self._discoveries = with_arrivals(self._discoveries, group[0], solved)
+        return release if self._discoveries == before else None
+
+    def _resolved(self, candidate: Candidate, solution: Solution) -> Solution | None:
+        if (prebuilt := self._prebuilt_for(candidate, solution)) is None:
+            return None
+        solution, solver, before = with_carrying_index(solution), self._solver(solution.context), self._discoveries
+        try:
+            solved = solver.exactly(solution, prebuilt)
+            self._discoveries = with_arrivals(before, candidate, solved)
+            return conclude(solution, candidate, solved, solver, before) if self._discoveries == before else None
+        except Unsolved as error:
+            self._failures[_key(candidate)] = Failure(solution, error, solver, prebuilt)
+            return None
+
+    def _prebuilt_for(self, candidate: Candidate, solution: Solution) -> dict[str, PrebuiltWheel] | None:
+        """Returns None if one that the candidate counts on turns out not to exist."""
+        before = self._discoveries
+        wheels, self._discoveries = self._prebuilt.find(candidate, solution, before)
+        return wheels if self._discoveries == before else None
+
+    def _solver(self, context: Context) -> Solver:
+        if (python := context.python.version) not in self._solvers:
+            self._solvers[python] = _solver_for(context, self._folder)
+        return self._solvers[python]
+
+
+def _solver_for(context: Context, folder: Path) -> Solver:
+    if not context.goal.project or context.goal.project.tool != "uv":
+        return Solver(context, folder)
+    from gpuenv.solve.uv_project import ProjectSolver  # tomlkit is slow to import.
+
+    return ProjectSolver(context, folder)
+
+
+def _key(candidate: Candidate) -> tuple[object, ...]:
+    return candidate.group, candidate.stack.label

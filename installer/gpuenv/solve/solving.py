@@ -1,0 +1,322 @@
+"""Resolve one group of options loosely, or one option exactly."""
+
+import re
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+
+from gpuenv.catalog.recipes import VENDOR_WHEELS, Recipes
+from gpuenv.clients.index_settings import users_constraints
+from gpuenv.clients.stand_ins import StandIns
+from gpuenv.clients.uv import Uv, build_failure
+from gpuenv.environment.distributions import follow, matches, name_of
+from gpuenv.errors import GpuenvError
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.builds import Build
+from gpuenv.model.lock import Locked
+from gpuenv.model.requested import Requested
+from gpuenv.privacy import revealed, with_login_of, without_login
+from gpuenv.progress import Progress
+from gpuenv.solve.compiling import Question, Resolver, Unbuilt, Unsolved
+from gpuenv.solve.context import Context
+from gpuenv.solve.holding import guarded_names
+from gpuenv.solve.listings import PrebuiltWheel
+from gpuenv.solve.solution import Solution, Workload
+from gpuenv.solve.users_packages import UsersPackages
+from gpuenv.versions import numbers
+from gpuenv.wording import some_of
+
+_MOST_UNBUILT = 20
+
+
+class Solved(NamedTuple):
+    packages: dict[str, Locked]
+    unread: tuple[Requested, ...]
+    needs_framework: bool
+    dropped_extras: list[tuple[str, str]]
+    project_texts: Mapping[Path, str] = {}
+    """A uv project's files as they were locked, and that lock."""
+
+
+class Solver:
+    def __init__(self, context: Context, folder: Path) -> None:
+        self._situation, self.resolver = context.situation, Resolver(context, folder)
+        self._prefix, self._environ = context.situation.environment.prefix.path, context.situation.environ
+        self._newest: dict[tuple[str, str | None], Locked] = {}
+        self._users = UsersPackages(context.situation, self.resolver)
+
+    def _is_read_by_uv(self, requested: Requested) -> bool:
+        return self._users.is_read_by_uv(requested)
+
+    def _roots(self, solution: Solution) -> list[Requested]:
+        return [requested for requested in solution.workload.roots if not self._is_read_by_uv(requested)]
+
+    def probe(self, solution: Solution, builds: Sequence[Build], prebuilt: Mapping[str, PrebuiltWheel]) -> Solved:
+        """With the framework free among these builds, each of which is only a stand-in."""
+        assert solution.workload
+        workload, stand_ins = solution.workload, self._stand_ins(solution, leaving=FRAMEWORK.family)
+        for build in builds:
+            stand_ins.add(build.package, build.label)
+        for (name, version), (oldest, newest) in _companion_spans(builds).items():
+            stand_ins.add(name, f"{version}+any", [f"{FRAMEWORK.name}>={oldest},<={newest}"])
+        for name, wheel in prebuilt.items():
+            stand_ins.add(name, wheel.version.public)
+        free = {*FRAMEWORK.family, *prebuilt}
+        question = Question(
+            [
+                *(str(replace(w, specifier="") if w.name in prebuilt else w) for w in self._roots(solution)),
+                FRAMEWORK.name,
+            ],
+            [*(line for line in workload.constraints if name_of(line) not in free), self._among(builds)]
+            + [f"{name}=={wheel.version.public}" for name, wheel in prebuilt.items()],
+            workload.excludes,
+            {**workload.preferences, FRAMEWORK.name: builds[0].label},
+        )
+        return self._solve(solution, question, stand_ins, prebuilt)
+
+    def _among(self, builds: Sequence[Build]) -> str:
+        """A release that is newer than the recipes may come wherever PyPI's newest known one could."""
+        backend, recipes = builds[0].runtime.backend, self._situation.recipes
+        known = FRAMEWORK.builds(backend, self._situation.target_hosts[0].machine, recipes)
+        releases = sorted({build.release for build in builds}, key=numbers)
+        limits = [f">={releases[0]}", *(f"!={release}" for release in {build.release for build in known} - {*releases})]
+        if not (known[0].on_pypi and known[0] in builds and not self._situation.intent.release):
+            limits.append(f"<={releases[-1]}")
+        return FRAMEWORK.name + ",".join(limits)
+
+    def exactly(self, solution: Solution, prebuilt: Mapping[str, PrebuiltWheel]) -> Solved:
+        """The vendor's part is resolved on the vendor's index alone, and then bound."""
+        workload, packages = solution.workload, solution.packages
+        stand_ins, vendor = self._stand_ins(solution, leaving=prebuilt), self._from_vendor(solution)
+        for url in (*(package.url for package in vendor.values()), *(wheel.url for wheel in prebuilt.values())):
+            stand_ins.link(with_login_of(packages.index or "", url))
+        bound = self._only_there(vendor) | {name: str(wheel.version) for name, wheel in prebuilt.items()}
+        question = Question(
+            [*map(str, self._roots(solution)), *map(_as_this_very_build, packages.requirements)],
+            [*workload.constraints, *packages.constraints, *(f"{name}=={version}" for name, version in bound.items())],
+            workload.excludes,
+            workload.preferences,
+        )
+        solved = self._solve(solution, question, stand_ins, prebuilt)
+        origins = {name: packages.index for name in vendor if self._is_vendors(vendor[name], solved, bound)}
+        return _with_origins(solved, origins | self._origins_of(solution, prebuilt))
+
+    def _only_there(self, vendor: Mapping[str, Locked]) -> dict[str, str]:
+        """The versions of the vendor's packages for which PyPI's will not do."""
+        names = (*FRAMEWORK.family, *self._situation.recipes.names(VENDOR_WHEELS))
+        return {name: found.version for name, found in vendor.items() if "+" in found.version or matches(name, names)}
+
+    def stack_alone(self, solution: Solution) -> Solved:
+        """The vendor's index serves all that it can, so PyPI need not be reachable where nothing else is missing."""
+        packages = solution.packages
+        try:
+            vendor = {n: replace(p, origin=packages.index) for n, p in self._from_vendor(solution).items()}
+        except Unsolved as failure:
+            raise cannot_install(packages.vendor, packages.index, failure) from None
+        unmet = follow(map(Requirement, packages.pypi), solution.staying, solution.prefix.python or "")[1]
+        if not unmet:
+            return Solved(vendor, (), False, [])
+        stand_ins = self._stand_ins(solution, leaving=vendor)
+        for package in vendor.values():
+            stand_ins.add(package.name, package.version)
+        held = (f"{name}=={version}" for name, version in self._only_there(vendor).items())
+        preferences = {**solution.workload.preferences, **{name: found.version for name, found in vendor.items()}}
+        question = Question(
+            list(map(_as_this_very_build, packages.pypi)), [*packages.constraints, *held], (), preferences
+        )
+        try:
+            solved = self._solve(solution, question, stand_ins, vendor)
+        except Unsolved as failure:
+            raise cannot_install(packages.pypi, None, failure) from None
+        moved = {n: p for n, p in solved.packages.items() if n not in vendor or vendor[n].version != p.version}
+        return solved._replace(packages=vendor | moved)
+
+    @staticmethod
+    def _origins_of(solution: Solution, prebuilt: Iterable[str]) -> dict[str, str | None]:
+        own = {name: choice.index for choice in solution.workload.variants for name in choice.bound}
+        return {name: own.get(name, solution.packages.index) for name in prebuilt}
+
+    @staticmethod
+    def _is_vendors(package: Locked, solved: Solved, bound: Container[str]) -> bool:
+        found = solved.packages.get(package.name)
+        return bool(found and (package.name in bound or without_login(found.url) == package.url))
+
+    def _from_vendor(self, solution: Solution) -> dict[str, Locked]:
+        packages, environment = solution.packages, self._situation.environment
+        staying = {name: dist for name, dist in environment.distributions.items() if name not in packages.replace}
+        if not follow(map(Requirement, packages.vendor), staying, solution.prefix.python or "")[1]:
+            return {}
+        stand_ins, constraints = self._stand_ins(solution, leaving=()), solution.workload.constraints
+        question = Question(
+            packages.vendor,
+            [*packages.constraints, *(line for line in constraints if name_of(line) in FRAMEWORK.family)],
+            preferences={name: dist.version for name, dist in staying.items()},
+            links=stand_ins.places(),
+        )
+        answer = self.resolver.ask(Uv(self._prefix, self._environ, Progress(), index=packages.index), question)
+        return {n: p for n, p in answer.packages.items() if n not in staying or staying[n].version != p.version}
+
+    def newest(self, solution: Solution, requirement: str, python: str | None = None) -> Locked:
+        """The newest release that this allows, whatever it needs."""
+        if (requirement, python) not in self._newest:
+            answer = self.resolver.ask(
+                self._uv(solution), Question([requirement], options=["--no-deps"], python=python)
+            )
+            self._newest[requirement, python] = next(iter(answer.packages.values()))
+        return self._newest[requirement, python]
+
+    def is_listed(self, solution: Solution, name: str) -> bool:
+        """Whether an index has any release of it, for whatever system or Python."""
+        try:
+            self.resolver.ask(self._uv(solution), Question([name], options=["--no-deps"], anywhere=True))
+        except (Unsolved, Unbuilt) as failure:
+            return isinstance(failure, Unbuilt)
+        return True
+
+    def newest_of_each(self, solution: Solution, requirements: Sequence[str]) -> dict[str, Locked]:
+        """For this Python, whatever else they need."""
+        return self.resolver.ask(self._uv(solution), Question(requirements, options=["--no-deps"])).packages
+
+    def _uv(self, solution: Solution) -> Uv:
+        return Uv(self._prefix, self._environ, Progress(), sources=solution.workload.sources)
+
+    def _stand_ins(self, solution: Solution, leaving: Container[str]) -> StandIns:
+        stand_ins = self.resolver.stand_ins()
+        for name, dist in solution.staying.items():
+            if name not in leaving:
+                stand_ins.add_installed(dist)
+        return stand_ins
+
+    def _solve(self, solution: Solution, question: Question, stand_ins: StandIns, prebuilt: Collection[str]) -> Solved:
+        """A source package that cannot tell its needs yet gets a stand-in, or is left for the install."""
+        workload = solution.workload
+        bound = self._users.bound(solution, besides=prebuilt)
+        compiled = (
+            choice for choice in workload.variants if choice.compiles and choice.distribution not in bound.requirements
+        )
+        sources = {p.distribution: self.newest(solution, str(replace(p.root(()), extras=()))) for p in compiled}
+        sources = {name: replace(source, tells_needs=False) for name, source in sources.items()}
+        for source in sources.values():
+            stand_ins.add(source.name, source.version)
+        question = replace(
+            question,
+            constraints=[
+                *question.constraints,
+                *(f"{s.name}=={s.version}" for s in sources.values()),
+                *self._users_constraints(),
+            ],
+            options=[f"--only-binary={name}" for name in _never_compiled(self._situation.recipes)],
+        )
+        unread: list[Requested] = []
+        needs_framework = False
+        for _ in range(_MOST_UNBUILT):
+            left_out = {str(requested) for requested in unread}
+            roots = [*workload.sources.options, *(root for root in question.roots if root not in left_out)]
+            try:
+                answer = self._users.ask(solution, replace(question, roots=roots), stand_ins, bound)
+            except Unbuilt as failure:
+                if failure.message.partition("==")[0] in bound.requirements:
+                    raise build_failure(failure.output) from None
+                if failure.message:
+                    self._set_aside(failure, workload, stand_ins, sources, unread)
+                    said = failure.output
+                else:
+                    failing = self._traced(failure, solution, unread)
+                    unread += failing
+                    said = "\n".join(failing.values())
+                needs_framework |= bool(re.search(rf"\b{FRAMEWORK.name}\b", said))
+                continue
+            packages = {
+                n: sources[n] if n in sources and sources[n].version == p.version else p
+                for n, p in answer.packages.items()
+            }
+            return Solved(packages, tuple(unread), needs_framework, answer.dropped_extras)
+        raise GpuenvError(
+            f"over {_MOST_UNBUILT} source packages cannot tell their needs", "Add them in smaller groups."
+        )
+
+    def _traced(self, failure: Unbuilt, solution: Solution, unread: Sequence[Requested]) -> dict[Requested, str]:
+        """The folders and URLs that fail, with uv's output. uv names none that has not told its name yet."""
+        suspects = [
+            requested for requested in solution.workload.roots if requested.location and requested not in unread
+        ]
+        outputs = {requested: output for requested in suspects if (output := self._failure_alone(solution, requested))}
+        # If none fails alone, the empty stand-in of an installed build tool got into the build.
+        outputs = outputs or {requested: failure.output for requested in suspects if not requested.name}
+        if not outputs:
+            raise build_failure(failure.output)
+        return outputs
+
+    def _failure_alone(self, solution: Solution, requested: Requested) -> str | None:
+        try:
+            self.resolver.ask(self._uv(solution), Question([str(requested)], options=["--no-deps"]))
+        except Unbuilt as failure:
+            return failure.output
+        return None
+
+    @staticmethod
+    def _set_aside(
+        failure: Unbuilt, workload: Workload, stand_ins: StandIns, sources: dict[str, Locked], unread: list[Requested]
+    ) -> None:
+        name, pinned, version = failure.message.partition("==")
+        place = failure.message.rpartition(" @ ")[2]
+        located = [
+            w
+            for w in workload.roots
+            if w.location
+            and w not in unread
+            and (w.name == name.partition(" ")[0] or without_login(revealed(w.location)).startswith(place))
+        ]
+        if located:
+            # One folder may lie in another, or begin with its name.
+            unread.append(min(located, key=lambda requested: len(requested.location)))
+        elif pinned and name not in sources:
+            sources[name] = Locked(name, version, from_source=True, tells_needs=False)
+            stand_ins.add(name, version)
+        else:
+            raise build_failure(failure.output)
+
+    def _users_constraints(self) -> list[str]:
+        return users_constraints(self._prefix, guarded_names(self._situation.recipes), self._environ)
+
+
+def _as_this_very_build(requirement: str) -> str:
+    """`==2.16.0` would also take 2.16.0+cpu from one of the user's further indexes."""
+    found = re.fullmatch(r"([\w.-]+)==([\d.]+)", requirement)
+    return f"{found[1]}==={found[2]}" if found and found[1] in FRAMEWORK.family else requirement
+
+
+def _with_origins(solved: Solved, origins: Mapping[str, str | None]) -> Solved:
+    theirs = {n: replace(p, origin=origins[n], exact=False) for n, p in solved.packages.items() if n in origins}
+    return solved._replace(packages=solved.packages | theirs)
+
+
+def cannot_install(requirements: Sequence[str], index: str | None, failure: Unsolved) -> GpuenvError:
+    """For gpuenv's own pins, which no other choice can replace."""
+    return GpuenvError(
+        f"cannot install {some_of(requirements, most=8)} from {index or 'PyPI'}:\n  {failure.neutral}",
+        "The environment is as it was. Check the names and versions, and that the index answers with packages and not "
+        "with a login page. --torch or a recipe (docs/recipes.md) chooses other builds.",
+    )
+
+
+def _companion_spans(builds: Iterable[Build]) -> dict[tuple[str, str], tuple[str, str]]:
+    """For each release of a companion, the oldest and newest release of the framework that it goes with."""
+    releases: dict[tuple[str, str], list[str]] = {}
+    for build in builds:
+        for companion in build.companions.items():
+            releases.setdefault(companion, []).append(build.release)
+    return {companion: (min(own, key=numbers), max(own, key=numbers)) for companion, own in releases.items()}
+
+
+def _never_compiled(recipes: Recipes) -> list[str]:
+    """Packages such as vLLM have a source on PyPI, which is no way out where no wheel fits."""
+    return [
+        distribution
+        for distribution, (name, package) in recipes.packages_by_name.items()
+        if not any(variant.compiled or variant.variables for variant in package.variants)
+        if any(variant.distribution_of(name) == distribution for variant in package.variants)
+    ]
