@@ -4,7 +4,7 @@ import contextlib
 import errno
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from gpuenv.errors import GpuenvError
@@ -193,8 +193,11 @@ class Transaction:
             self.place(draft, path)
 
     @contextlib.contextmanager
-    def watch(self, folder: Path, shared: bool = False) -> Iterator[None]:
-        """Let another program change `folder`, and journal what it did. `shared`: the user may be at work there too."""
+    def watch(self, folder: Path, shared: bool = False, listed: Callable[[], Iterable[str]] = tuple) -> Iterator[None]:
+        """Let another program change `folder`, and journal what it did. `shared`: the user may be at work there too.
+
+        `listed` then gives the files that the program accounts for, besides those in conda's records.
+        """
         self._shares_the_folder = shared
         self._begin()
         snapshot = self._folder / "kept" / str(next(self._numbers))
@@ -203,7 +206,7 @@ class Transaction:
         yield
         steps = list(self._steps_since(folder, snapshot))
         added = set(files_below(self.prefix, (step[2] for step in steps if step[0] == "place")))
-        theirs = set(unlisted(self.prefix, added)) if shared else set()
+        theirs = set(unlisted(self.prefix, added.difference(listed()))) if shared else set()
         steps = [step for step in steps if step[0] != "place" or step[2] not in theirs]
         self._stamp((file, file) for file in added - theirs)
         log.append(self._folder, [*steps, ["watched"]])
