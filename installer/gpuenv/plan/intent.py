@@ -47,6 +47,7 @@ def _wishes_standing(stored: Wanted, flags: Intent) -> Wanted:
     renamed = {key for wish in flags.wanted.wishes for key in (wish.name, wish.location) if key}
     if flags.release or flags.no_framework or FRAMEWORK.name in renamed:
         renamed.update(FRAMEWORK.family)
+    renamed -= {w.name for w in stored.wishes if w.index} - {*FRAMEWORK.family}  # Its successor inherits the index.
     return replace(stored, wishes=tuple(w for w in stored.wishes if renamed.isdisjoint((w.name, w.location))))
 
 
