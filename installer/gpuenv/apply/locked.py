@@ -74,17 +74,21 @@ def _check_space(plan: Plan, jobs: list[_Job], environ: Mapping[str, str]) -> No
 
 def line_for(package: Locked, roots: Sequence[Wish]) -> str:
     """The requirement that gives exactly this package, with the user's hashes for it."""
-    own = [
-        wish
-        for wish in roots
-        if wish.name == package.name or (wish.location and _same_place(wish.location, package.url))
-    ]
+    own = [wish for wish in roots if _asks_for(wish, package)]
     hashes = "".join(f" --hash={digest}" for wish in own for digest in wish.hashes)
     if package.direct:
         as_resolved = Wish(package.name, location=package.url, editable=package.editable)
         return str(next((wish for wish in own if wish.location), as_resolved)) + hashes
     if package.exact:
         return f"{package.name} @ {package.url}" + "".join(f" --hash={digest}" for digest in package.hashes)
+    return _by_release(package, hashes)
+
+
+def _asks_for(wish: Wish, package: Locked) -> bool:
+    return wish.name == package.name or bool(wish.location and _same_place(wish.location, package.url))
+
+
+def _by_release(package: Locked, hashes: str) -> str:
     if package.origin and package.origin.endswith(".whl"):
         return f"{package.name} @ {package.origin}"
     return f"{package.name}{'==' if '+' in package.version else '==='}{package.version}{hashes}"

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpuenv.apply.sources import build_variables, show_environment_to_builds
@@ -15,8 +15,13 @@ from gpuenv.progress import Progress
 
 
 def write_project(changes: Transaction, plan: Plan) -> None:
-    for edit in plan.project_edits:
+    for edit in () if _awaits_its_lock(plan) else plan.project_edits:
         changes.edit_outside(edit.path, edit.before, edit.after)
+
+
+def _awaits_its_lock(plan: Plan) -> bool:
+    """This plan only brings the framework, without which uv cannot read some setup scripts."""
+    return bool(plan.is_synced_by_uv and plan.lock and plan.lock.unread)
 
 
 def sync_project(
@@ -30,13 +35,22 @@ def sync_project(
     uv = Uv.in_project(plan.prefix.path, build_variables(plan.state, environ), progress, plan.project.folder)
     command = ["sync", "--frozen", "--inexact", f"--python={plan.prefix.interpreter}"]
     command += selection_flags(plan.project.selection)
-    if uv.run(*command, "--check").ok:
+    if _awaits_its_lock(plan) or uv.run(*command, "--check").ok:
         return {}
     progress.step(f"Installing {plan.project.folder.name} and what it builds")
-    with tempfile.TemporaryDirectory(prefix="gpuenv-build-") as folder, changes.watch(plan.prefix.path, shared=True):
+    incoming: dict[str, Distribution] = {}
+    watching = changes.watch(plan.prefix.path, shared=True, listed=lambda: _files_of(incoming, plan.prefix.path))
+    with tempfile.TemporaryDirectory(prefix="gpuenv-build-") as folder, watching:
         show_environment_to_builds(uv, Path(folder), [plan.prefix.site])
         outcome = uv.run(*command)
         if not outcome.ok:
             raise uv.explain(outcome, f"cannot install {plan.project.folder}")
-    installed = read_distributions(plan.prefix.site)
-    return {name: installed[name] for name in re.findall(r"(?m)^ [+~] ([\w.-]+)", outcome.stderr) if name in installed}
+        named = re.findall(r"(?m)^ [+~] ([\w.-]+)", outcome.stderr)
+        incoming |= {name: dist for name, dist in read_distributions(plan.prefix.site).items() if name in named}
+    return incoming
+
+
+def _files_of(installed: Mapping[str, Distribution], prefix: Path) -> Iterator[str]:
+    """Relative to the environment."""
+    for file in (file for dist in installed.values() for file in dist.files() if prefix in file.parents):
+        yield str(file.relative_to(prefix))

@@ -5,11 +5,12 @@ imports the framework finds it, and one that declares it gets an empty stand-in 
 """
 
 import hashlib
+import json
 import os
 import re
 import shlex
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuenv.apply.locked import line_for, users_uv
@@ -19,7 +20,7 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.clients.index_settings import users_constraints
 from gpuenv.clients.stand_ins import StandIns
 from gpuenv.clients.uv import Uv
-from gpuenv.environment.distributions import matches, name_of, read_distributions
+from gpuenv.environment.distributions import Distribution, matches, name_of, read_distributions
 from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
@@ -54,33 +55,57 @@ def _sources_of(lock: Lock) -> list[Locked]:
 
 def stage_sources(stage: Stage, plan: Plan, recipes: Recipes, environ: Mapping[str, str], progress: Progress) -> None:
     """`environ` holds the activation's variables."""
-    assert plan.lock and plan.workload
-    workload, sources = plan.workload, _sources_of(plan.lock)
-    held = (*FRAMEWORK.family, *recipes.names("guarded"), *recipes.packages_by_name)
-    stage.constrain(
-        [
-            f"{p.name}=={p.version}"
-            for p in plan.lock.packages.values()
-            if p.version and not p.direct and matches(p.name, held)
-        ]
-    )
-    stage.constrain([*workload.constraints, *users_constraints(plan.prefix.path, guarded_names(recipes), environ)])
-    stage.constrain(
-        [] if plan.state.build or FRAMEWORK.name in read_distributions(stage.site) else [f"{FRAMEWORK.name}<0"]
-    )
-    variants = {pick.distribution: pick.variant for pick in workload.picks}
+    assert plan.lock
+    _hold_the_stack(stage, plan, recipes, environ)
+    sources = _sources_of(plan.lock)
     itself = [package for package in sources if plan.project and package.url == plan.project.folder.as_uri()]
-    plain = [line_for(p, workload.roots) for p in sources if p.name not in variants and p not in itself]
-    jobs: list[tuple[list[str], Variant | None]] = [([*plain, *map(str, plan.lock.unread)], None)]
-    jobs += (([line_for(p, workload.roots)], variants[p.name]) for p in sources if p.name in variants)
-    for lines, variant in jobs:
-        if lines:
-            progress.step(f"Building {without_credentials(some_of([line.replace('===', ' ') for line in lines]))}")
-            with tempfile.TemporaryDirectory(prefix="gpuenv-build-") as folder:
-                _build(stage, plan, lines, variant, environ, progress, Path(folder))
-    for package in itself:  # Its own metadata knows nothing of its sources, and its dependencies are there.
-        uv = users_uv(plan, build_variables(plan.state, environ), progress)
-        uv.install(stage.folder, [line_for(package, ())], stage.constraints, ["--no-deps"])
+    for lines, variant in _jobs(plan, [package for package in sources if package not in itself]):
+        progress.step(f"Building {without_credentials(some_of([line.replace('===', ' ') for line in lines]))}")
+        with tempfile.TemporaryDirectory(prefix="gpuenv-build-") as folder:
+            _build(stage, plan, lines, variant, environ, progress, Path(folder))
+    for package in itself:
+        _stage_poetry_project(stage, plan, package, users_uv(plan, build_variables(plan.state, environ), progress))
+
+
+def _hold_the_stack(stage: Stage, plan: Plan, recipes: Recipes, environ: Mapping[str, str]) -> None:
+    """What a source package needs must not move the GPU packages, nor bring a framework that was not planned."""
+    assert plan.lock and plan.workload
+    held = (*FRAMEWORK.family, *recipes.names("guarded"), *recipes.packages_by_name)
+    released = (package for package in plan.lock.packages.values() if package.version and not package.direct)
+    stage.constrain([f"{package.name}=={package.version}" for package in released if matches(package.name, held)])
+    stage.constrain([*plan.workload.constraints, *users_constraints(plan.prefix.path, guarded_names(recipes), environ)])
+    if not plan.state.build and FRAMEWORK.name not in read_distributions(stage.site):
+        stage.constrain([f"{FRAMEWORK.name}<0"])
+
+
+def _jobs(plan: Plan, sources: Sequence[Locked]) -> Iterator[tuple[list[str], Variant | None]]:
+    """The ordinary packages together, then each GPU package alone, since it has variables of its own."""
+    assert plan.lock and plan.workload
+    roots, variants = plan.workload.roots, {pick.distribution: pick.variant for pick in plan.workload.picks}
+    if plain := [*(line_for(p, roots) for p in sources if p.name not in variants), *map(str, plan.lock.unread)]:
+        yield plain, None
+    yield from (([line_for(p, roots)], variants[p.name]) for p in sources if p.name in variants)
+
+
+def _stage_poetry_project(stage: Stage, plan: Plan, package: Locked, uv: Uv) -> None:
+    """Without its dependencies, which are there, and whose sources its own metadata does not know."""
+    from gpuenv.inputs.poetry import editable_wheel  # poetry-core is slow to import.
+
+    assert plan.project
+    with tempfile.TemporaryDirectory(prefix="gpuenv-build-") as folder:
+        wheel = editable_wheel(plan.project, Path(folder))
+        line = wheel.as_uri() if wheel else line_for(package, ())
+        uv.install(stage.folder, [line], stage.constraints, ["--no-deps", "--reinstall"])
+    if wheel:
+        _record_as_editable(read_distributions(stage.site)[package.name], package.url)
+
+
+def _record_as_editable(dist: Distribution, url: str) -> None:
+    origin, record = dist.info / "direct_url.json", dist.info / "RECORD"
+    listed = re.sub(r"(?m)(/direct_url\.json),.*", r"\1,,", record.read_text())
+    for file, text in ((origin, json.dumps({"url": url, "dir_info": {"editable": True}})), (record, listed)):
+        file.unlink()  # It may be a link into uv's cache.
+        file.write_text(text)
 
 
 def _build(
@@ -98,31 +123,38 @@ def _build(
     # uv does not know that a wheel it built depends on the framework, the targets, the switches and the run path.
     key = hashlib.sha256(repr((plan.state.build, plan.state.compile_archs, str(plan.prefix.path), own)).encode())
     uv.variables["UV_CACHE_DIR"] = str(uv.cache_folder() / "gpuenv-add" / key.hexdigest()[:12])
-    if tools := [
-        text
-        for text in (variant.build_requires if variant else ())
-        if name_of(text) not in read_distributions(stage.site)
-    ]:
+    needed = variant.build_requires if variant else ()
+    if tools := [text for text in needed if name_of(text) not in read_distributions(stage.site)]:
         uv.install(stage.folder, tools, stage.constraints)
     show_environment_to_builds(uv, folder, [stage.site, plan.prefix.site])
-    stand_ins = StandIns(folder, "py3-none-any")
-    provided = [dist for name, dist in read_distributions(stage.site).items() if name in FRAMEWORK.family]
-    for dist in provided:
-        stand_ins.add(dist.name, f"{dist.version.partition('+')[0]}+zzz")
-    (folder / "pins").write_text("".join(f"{dist.name}=={dist.version.partition('+')[0]}+zzz\n" for dist in provided))
     (folder / "excludes").write_text("".join(f"{name}\n" for name in plan.workload.excludes))
-    options = [f"--build-constraints={(folder / 'pins').as_uri()}", f"--excludes={(folder / 'excludes').as_uri()}"]
-    lines = [*plan.workload.sources.options, *lines]
+    excludes = f"--excludes={(folder / 'excludes').as_uri()}"
+    _install_built(uv, stage, [*plan.workload.sources.options, *lines], excludes, folder)
+
+
+def _install_built(uv: Uv, stage: Stage, lines: list[str], excludes: str, folder: Path) -> None:
+    """In isolation if that can be had, and else with the environment's own build tools."""
+    pins, links = _framework_stand_ins(stage, folder)
     try:
-        uv.install(stage.folder, lines, stage.constraints, options, stand_ins.places())
+        uv.install(stage.folder, lines, stage.constraints, [f"--build-constraints={pins.as_uri()}", excludes], links)
     except GpuenvError as error:
         # Nothing was compiled yet. Its build tools cannot be fetched, or ask for another framework than is here.
         if not re.search(r"Failed to (resolve|install) requirements from", error.output):
             raise
         try:
-            uv.install(stage.folder, lines, stage.constraints, [options[1], "--no-build-isolation"])
+            uv.install(stage.folder, lines, stage.constraints, [excludes, "--no-build-isolation"])
         except GpuenvError as second:
             raise error if "ModuleNotFoundError" in second.output else second from None
+
+
+def _framework_stand_ins(stage: Stage, folder: Path) -> tuple[Path, list[str]]:
+    """A file of build constraints that leads to empty wheels of the framework, and the places of those."""
+    stand_ins, installed = StandIns(folder, "py3-none-any"), read_distributions(stage.site)
+    labels = {n: f"{d.version.partition('+')[0]}+zzz" for n, d in installed.items() if n in FRAMEWORK.family}
+    for name, label in labels.items():
+        stand_ins.add(name, label)
+    (folder / "pins").write_text("".join(f"{name}=={label}\n" for name, label in labels.items()))
+    return folder / "pins", stand_ins.places()
 
 
 def build_variables(state: State, environ: Mapping[str, str]) -> dict[str, str]:

@@ -59,36 +59,49 @@ def uv_variables(prefix: Path, environ: Mapping[str, str], folder: Path = Path()
     }
     if variables.get("UV_LINK_MODE") == "symlink":
         del variables["UV_LINK_MODE"]  # nvcc finds its parts from its own path.
-    certificate = pip.get("cert") or environ.get("REQUESTS_CA_BUNDLE") or environ.get("CURL_CA_BUNDLE") or ""
-    certificate = os.path.expanduser(certificate)
+    defaults = {"UV_DEFAULT_INDEX": _mirror(pip, uv, environ), "UV_CACHE_DIR": uv.get("cache-dir")}
+    defaults |= _connection(pip, uv, environ)
+    variables = {name: str(value) for name, value in defaults.items() if value} | variables
+    if proxy := pip.get("proxy"):  # As in pip, it beats the general variables.
+        variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), proxy)
+    return variables | _certificate(pip, environ)
+
+
+def _mirror(pip: Mapping[str, str], uv: Mapping[str, Any], environ: Mapping[str, str]) -> str | None:
+    return _mirror_in(environ) or uv.get("index-url") or pip.get("index-url")
+
+
+def _mirror_in(environ: Mapping[str, str]) -> str | None:
+    return environ.get("UV_DEFAULT_INDEX") or environ.get("UV_INDEX_URL")
+
+
+def _connection(pip: Mapping[str, str], uv: Mapping[str, Any], environ: Mapping[str, str]) -> dict[str, str | None]:
     timeout = (pip.get("timeout") or pip.get("default-timeout") or "").partition(".")[0]
     insecure = [*pip.get("trusted-host", "").split(), *uv.get("allow-insecure-host", ())]
-    mirrors = (environ.get("UV_DEFAULT_INDEX"), environ.get("UV_INDEX_URL"))
-    defaults = {
-        "UV_DEFAULT_INDEX": next(filter(None, (*mirrors, uv.get("index-url"), pip.get("index-url"))), None),
-        "UV_CACHE_DIR": uv.get("cache-dir"),
+    keyring = "subprocess" if pip.get("keyring-provider") == "subprocess" else None
+    return {
         "UV_SYSTEM_CERTS": "1" if uv.get("system-certs") or uv.get("native-tls") else None,
         "UV_INSECURE_HOST": " ".join(map(str, insecure)),
         "UV_HTTP_TIMEOUT": timeout if timeout.isdigit() else None,
-        "UV_KEYRING_PROVIDER": uv.get("keyring-provider")
-        or ("subprocess" if pip.get("keyring-provider") == "subprocess" else None),
+        "UV_KEYRING_PROVIDER": uv.get("keyring-provider") or keyring,
         "SSL_CLIENT_CERT": pip.get("client-cert"),
         "HTTP_PROXY": None if "http_proxy" in environ else uv.get("http-proxy"),
         "HTTPS_PROXY": None if "https_proxy" in environ else uv.get("https-proxy"),
     }
-    variables = {name: str(value) for name, value in defaults.items() if value} | variables
-    if proxy := pip.get("proxy"):  # As in pip, it beats the general variables.
-        variables |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), proxy)
-    if certificate and os.path.exists(certificate) and (pip.get("cert") or "SSL_CERT_FILE" not in environ):
-        variables["SSL_CERT_DIR" if os.path.isdir(certificate) else "SSL_CERT_FILE"] = certificate
-    return variables
+
+
+def _certificate(pip: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
+    path = os.path.expanduser(pip.get("cert") or environ.get("REQUESTS_CA_BUNDLE") or environ.get("CURL_CA_BUNDLE", ""))
+    if not os.path.exists(path) or ("SSL_CERT_FILE" in environ and not pip.get("cert")):
+        return {}
+    return {"SSL_CERT_DIR" if os.path.isdir(path) else "SSL_CERT_FILE": path}
 
 
 def users_variables(prefix: Path, environ: Mapping[str, str], sources: Wanted, folder: Path = Path()) -> dict[str, str]:
     """For the user's own packages. uv reads its own settings in `folder`, and pip's fill in what those leave open."""
     pip, uv = pip_settings(prefix, environ), _uv_settings(environ, folder)
     variables = uv_variables(prefix, environ, folder) | _users_own(environ)
-    if "index-url" in uv and not (environ.get("UV_DEFAULT_INDEX") or environ.get("UV_INDEX_URL")):
+    if "index-url" in uv and not _mirror_in(environ):
         del variables["UV_DEFAULT_INDEX"]  # Under its own name, it keeps its credentials.
     if sources.index:
         variables["UV_DEFAULT_INDEX"] = revealed(sources.index)
@@ -118,7 +131,7 @@ def project_variables(prefix: Path, environ: Mapping[str, str], folder: Path) ->
 def pips_indexes(prefix: Path, environ: Mapping[str, str]) -> Wanted:
     """Those in pip's settings, where uv has no settings of its own for the same."""
     pip, uv = pip_settings(prefix, environ), _uv_settings(environ, Path(os.devnull))
-    has_default = "index-url" in uv or environ.get("UV_DEFAULT_INDEX") or environ.get("UV_INDEX_URL")
+    has_default = "index-url" in uv or _mirror_in(environ)
     further = () if _has_further_indexes(uv, environ) else pip.get("extra-index-url", "").split()
     return Wanted(index="" if has_default else pip.get("index-url", ""), extra_indexes=tuple(further))
 
@@ -159,16 +172,20 @@ def users_constraints(prefix: Path, stack: Sequence[str], environ: Mapping[str, 
     return [line for line in lines if (name := re.match(r"\w[\w.-]*", line)) and not matches(normalise(name[0]), stack)]
 
 
-def _uv_settings(environ: Mapping[str, str], project: Path) -> dict[str, Any]:
+def _settings_files(environ: Mapping[str, str], project: Path) -> list[Path]:
+    """The later ones win."""
+    if chosen := environ.get("UV_CONFIG_FILE"):
+        return [Path(chosen)]
+    if environ.get("UV_NO_CONFIG", "").lower() in ("1", "true"):
+        return []
     system, user = config_folders()
     files = [Path("/etc/uv/uv.toml"), *(folder / "uv/uv.toml" for folder in (*reversed(system), user))]
-    files += [project / "pyproject.toml", project / "uv.toml"]
-    if chosen := environ.get("UV_CONFIG_FILE"):
-        files = [Path(chosen)]
-    elif environ.get("UV_NO_CONFIG", "").lower() in ("1", "true"):
-        files = []
+    return [*files, project / "pyproject.toml", project / "uv.toml"]
+
+
+def _uv_settings(environ: Mapping[str, str], project: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    for path in filter(os.path.isfile, files):
+    for path in filter(os.path.isfile, _settings_files(environ, project)):
         try:
             data = read_toml(path)
         except Refusal:

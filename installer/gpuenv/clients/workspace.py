@@ -25,12 +25,13 @@ def workspace_of(folder: Path, environ: Mapping[str, str]) -> tuple[Path, list[P
     for command in (("workspace", "dir"), ("workspace", "list", "--paths")):
         outcome = uv.run(*command)
         if not outcome.ok:
-            raise _unreadable(folder, outcome.stderr)
+            raise unreadable(folder, outcome.stderr)
         answers.append([Path(line) for line in outcome.stdout.splitlines()])
     return answers[0][0], answers[1]
 
 
-def _unreadable(folder: Path, said: str) -> Refusal:
+def unreadable(folder: Path, said: str) -> Refusal:
+    """The refusal for what uv `said` against a project's files."""
     cause = said[max(said.find("error: "), 0) :].removeprefix("error: ").strip()
     return Refusal(without_credentials(f"uv cannot read the project in {folder}: {cause}"), "Correct its files.")
 

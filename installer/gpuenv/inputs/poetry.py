@@ -11,18 +11,21 @@ from urllib.parse import quote
 
 from poetry.core.constraints.version import Version, VersionConstraint, VersionRangeConstraint
 from poetry.core.factory import Factory
+from poetry.core.masonry.builders.wheel import WheelBuilder
 from poetry.core.masonry.utils.module import Module, ModuleOrPackageNotFoundError
 from poetry.core.packages.dependency import Dependency
 from poetry.core.packages.project_package import ProjectPackage
 from poetry.core.pyproject.toml import PyProjectTOML
-from poetry.core.version.markers import parse_marker
+from poetry.core.version.markers import MarkerUnion, parse_marker
 
 from gpuenv.environment.distributions import normalise
 from gpuenv.errors import Refusal
 from gpuenv.inputs.pyproject import refuse_unknown
 from gpuenv.inputs.wish_text import parse_wish
 from gpuenv.model.project import OWN_GROUP, Project
+from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.model.wishes import DEFAULT_INDEX, Wanted, Wish
+from gpuenv.privacy import admitted
 from gpuenv.textfiles import parse_toml
 
 Table = Mapping[str, Any]
@@ -40,7 +43,8 @@ class _Parsed(PyProjectTOML):
 def _load(project: Project) -> tuple[ProjectPackage, Table]:
     data = parse_toml(project.texts[project.file], project.file)
     settings = data.setdefault("tool", {}).setdefault("poetry", {})
-    settings.get("group", {}).pop(OWN_GROUP, None)
+    if not isinstance(settings.get("group", {}).pop(OWN_GROUP, {}).get("dependencies", {}), dict):
+        raise TypeError(f"the group {OWN_GROUP} has no table of dependencies")
     package = Factory.get_package(data.get("project", {}).get("name") or settings.get("name", "-"), "0")
     Factory.configure_package(package, _Parsed(project.file, data), project.folder)
     return package, settings
@@ -61,12 +65,33 @@ def declared_for_poetry(project: Project, default_groups: bool) -> Wanted:
         for need in needs
         if need.name != package.name and _is_active(need, extras)
     ]
-    asked = {(wish.name, wish.specifier) for wish in wishes}
-    others = [replace(w, origin=str(project.file)) for w in _constraints(package) if (w.name, w.specifier) not in asked]
-    preferred = tuple(map(_as_locked, _lock_entries(project)))
     return replace(
-        sources.wanted(), wishes=tuple(dict.fromkeys(wishes)), constraints=tuple(others), preferred=preferred
+        sources.wanted(),
+        wishes=tuple(dict.fromkeys(wishes)),
+        constraints=_limits_besides(wishes, package, project.file),
+        preferred=tuple(_as_locked(entry, sources) for entry in _lock_entries(project)),
     )
+
+
+def _limits_besides(wishes: list[Wish], package: ProjectPackage, path: Path) -> tuple[Wish, ...]:
+    asked = {(wish.name, wish.specifier, wish.ranges) for wish in wishes}
+    limits = (limit for limit in _constraints(package) if (limit.name, limit.specifier, limit.ranges) not in asked)
+    return tuple(replace(limit, origin=str(path)) for limit in limits)
+
+
+def left_out(project: Project, target: WheelTarget) -> list[Wish]:
+    """The requirements that Poetry would lock and not install there, without their markers."""
+    package, settings = _load(project)
+    sources = _Sources(settings, project.file)
+    installed = {wish.name for wish in declared_for_poetry(project, True).wishes if target.meets(wish.marker)}
+    groups = sorted(package.dependency_group_names(include_optional=True))
+    needs = (need for group in groups for need in _needs_of(package, group) if not need.is_direct_origin())
+    wishes = {
+        need.name: replace(_wish(need, {}), marker="", index=sources.index_of(need))
+        for need in needs
+        if need.python_constraint.allows_any(package.python_constraint)
+    }
+    return [wish for name, wish in wishes.items() if name not in (*installed, package.name)]
 
 
 def _needs_of(package: ProjectPackage, group: str) -> list[Dependency]:
@@ -90,9 +115,16 @@ def _constraints(package: ProjectPackage) -> Iterator[Wish]:
     groups = sorted(package.dependency_group_names(include_optional=True))
     for needs in (_needs_of(package, group) for group in groups):
         for need in needs:
-            has_alternatives = sum(other.name == need.name for other in needs) > 1
-            if not has_alternatives and not need.is_direct_origin() and (wish := _wish(need, {})).specifier:
-                yield replace(wish, extras=())
+            has_alternatives = sum(_overlap(need, other) for other in needs) > 1
+            if not (has_alternatives or need.is_direct_origin() or need.constraint.is_any()):
+                yield replace(_wish(need, {}), extras=())
+
+
+def _overlap(one: Dependency, other: Dependency) -> bool:
+    """Whether both are for one package on one system, so that only an extra can choose between them."""
+    if one.name != other.name:
+        return False
+    return not one.marker.without_extras().intersect(other.marker.without_extras()).is_empty()
 
 
 def _wish(need: Dependency, commits: Mapping[str, str]) -> Wish:
@@ -148,12 +180,14 @@ def _lock_entries(project: Project) -> list[Table]:
     return list(parse_toml(project.texts.get(project.lock_file, ""), project.lock_file).get("package", ()))
 
 
-def _as_locked(entry: Table) -> Wish:
-    """Its markers are one text, or one for each group."""
+def _as_locked(entry: Table, sources: "_Sources") -> Wish:
+    """Its markers are one text, or one for each of its groups that has any."""
     markers = entry.get("markers", "")
-    marker = parse_marker(" or ".join(f"({m})" for m in markers.values()) if isinstance(markers, dict) else markers)
+    by_group = [markers.get(group, "") for group in entry.get("groups", markers)] if isinstance(markers, dict) else []
+    marker = MarkerUnion.of(*map(parse_marker, by_group or [markers or ""]))
     text = "" if marker.without_extras().is_any() else str(marker.without_extras())
-    return Wish(normalise(entry["name"]), specifier=f"=={entry['version']}", marker=text)
+    index = admitted(sources.index_in_lock(entry.get("source", {})))
+    return Wish(normalise(entry["name"]), specifier=f"=={entry['version']}", marker=text, index=index)
 
 
 def _locked_commits(project: Project) -> dict[str, str]:
@@ -176,6 +210,12 @@ class _Sources:
             raise Refusal(f"{self._path} has no source {need.source_name}, which {need.name} names", "Add it.")
         return self._urls.get(name, DEFAULT_INDEX)
 
+    def index_in_lock(self, source: Table) -> str:
+        """Empty where the project no longer has that source."""
+        if not source:
+            return DEFAULT_INDEX if _PYPI in self._urls or "primary" not in self._priorities.values() else ""
+        return self._urls.get(source["reference"].lower(), "") if source.get("type") == "legacy" else ""
+
     def wanted(self) -> Wanted:
         """PyPI counts only where no primary source takes its place, or where it is listed."""
         primary = [self._urls[name] for name, priority in self._priorities.items() if priority == "primary"]
@@ -194,7 +234,10 @@ class _Sources:
 
 def _priority(source: Table) -> str:
     priority = str(source.get("priority") or ("secondary" if source.get("secondary") else "primary"))
-    return {"default": "primary", "secondary": "supplemental"}.get(priority, priority)
+    priority = {"default": "primary", "secondary": "supplemental"}.get(priority, priority)
+    if priority not in ("primary", "supplemental", "explicit"):
+        raise ValueError(f"the priority of {source['name']} is none of primary, supplemental and explicit")
+    return priority
 
 
 def _address(source: Table) -> str:
@@ -218,3 +261,19 @@ def own_package(project: Project) -> Wish | None:
         Module(package.name, project.folder.as_posix(), packages=package.packages)
         return Wish(package.name, location=project.folder.as_uri(), editable=True)
     return None
+
+
+def editable_wheel(project: Project, folder: Path) -> Path | None:
+    """The project as `poetry install` links it, whatever its [build-system]. None if it has a script to build it."""
+    if _load(project)[0].build_script:
+        return None
+    try:
+        poetry = Factory().create_poetry(project.folder, with_groups=False)
+        for need in (need for need in poetry.package.requires if "||" in need.base_pep_508_name):
+            need.constraint = with_ranges(Wish(need.name), need.constraint).specifier or "*"  # Metadata has no "or".
+        return folder / WheelBuilder.make_in(poetry, folder, editable=True)
+    except (RuntimeError, ValueError, OSError) as error:
+        raise Refusal(
+            f"poetry-core cannot install {project.folder}: {str(error).strip()}",
+            f"The environment is as it was. Correct {project.file}, or set `package-mode = false` there.",
+        ) from None

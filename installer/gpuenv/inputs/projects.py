@@ -33,7 +33,7 @@ def read_project(file: Path, selection: Selection, environ: Mapping[str, str]) -
     root, members = (folder, []) if tool == "poetry" or file.name != "pyproject.toml" else workspace_of(folder, environ)
     others = (*(member / "pyproject.toml" for member in (root, *members)), root / f"{tool}.lock")
     stored |= {path: _exact_text(path) for path in others if path not in stored and os.path.exists(path)}
-    texts = {path: _OWN_LINE.sub("", _plain(text)) for path, text in stored.items()}
+    texts = {path: users_part(text) for path, text in stored.items()}
     lock = root / f"{tool}.lock"
     with _declared_in(lock):
         locked = locked_versions(texts.get(lock, ""), lock)
@@ -52,24 +52,35 @@ def _exact_text(path: Path) -> str:
     return text
 
 
+def users_part(text: str) -> str:
+    """With plain line ends, and without the lines that gpuenv has marked as its own."""
+    return _OWN_LINE.sub("", _plain(text))
+
+
 def _plain(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 def _tool_of(data: Mapping[str, Any], file: Path) -> Tool:
-    tools, has_standard_table = data.get("tool", {}), "project" in data
-    if "poetry" in tools and not has_standard_table:
+    tools, project = data.get("tool", {}), data.get("project", {})
+    if "poetry" in tools and ("project" not in data or "dependencies" in project.get("dynamic", ())):
         return "poetry"
     is_uvs = "uv" in tools or (file.parent / "uv.lock").exists()
-    if not is_uvs and "pixi" in tools and not data.get("project", {}).get("dependencies"):
+    if not _lists_packages(data, is_uvs):
         raise unknown_toml(file, {*data, *tools})
-    if not (has_standard_table or "dependency-groups" in data or "workspace" in tools.get("uv", {})):
-        raise unknown_toml(file, {*data, *tools})
-    if "poetry" in tools and "dependencies" in data.get("project", {}).get("dynamic", ()):
-        return "poetry"
+    return "poetry" if not is_uvs and _has_signs_of_poetry(data, file.parent) else "uv"
+
+
+def _lists_packages(data: Mapping[str, Any], is_uvs: bool) -> bool:
+    tools = data.get("tool", {})
+    if "pixi" in tools and not is_uvs:
+        return bool(data.get("project", {}).get("dependencies"))
+    return "project" in data or "dependency-groups" in data or "workspace" in tools.get("uv", {})
+
+
+def _has_signs_of_poetry(data: Mapping[str, Any], folder: Path) -> bool:
     backend = str(data.get("build-system", {}).get("build-backend"))
-    is_poetrys = "poetry" in tools or "poetry" in backend or (file.parent / "poetry.lock").exists()
-    return "poetry" if is_poetrys and not is_uvs else "uv"
+    return "poetry" in data.get("tool", {}) or "poetry" in backend or (folder / "poetry.lock").exists()
 
 
 def locked_versions(text: str, path: Path) -> dict[str, tuple[str, ...]]:
@@ -99,6 +110,15 @@ def declared(project: Project, default_groups: bool = True) -> Wanted:
         from gpuenv.inputs.poetry import declared_for_poetry  # poetry-core is slow to import.
 
         return declared_for_poetry(project, default_groups)
+
+
+def has_given_way(project: Project) -> bool:
+    """Whether an earlier run has overridden one of its requirements, which has not changed since."""
+    own = "".join(_OWN_LINE.findall(_plain(project.stored[project.root / "pyproject.toml"])))
+    if project.tool != "uv" or "sys_platform != 'linux'" not in own:
+        return False
+    overridden = re.findall(r'"([^";]+); .*sys_platform != \'linux\'', own)
+    return any(wish.specifier and str(wish) in overridden for wish in declared(project).wishes)
 
 
 def read_project_file(path: Path, selection: Selection) -> Wanted:

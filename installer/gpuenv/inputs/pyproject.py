@@ -33,7 +33,18 @@ def declared_for_uv(project: Project, default_groups: bool) -> Wanted:
     wishes = list(reader.wishes(project.file, project.selection, default_groups))
     if "project" not in reader.documents[project.file]:  # Syncing a root that is no package syncs every member.
         wishes += (wish for name in reader.members for wish in reader.of_member(Wish(name)))
-    return Wanted(tuple(dict.fromkeys(wishes)), tuple(reader.constraints()))
+    overrides, excluded = list(reader.setting("override-dependencies")), reader.excluded()
+    wishes = [new for wish in wishes if wish.name not in excluded for new in _overridden(wish, overrides)]
+    return Wanted(tuple(dict.fromkeys(wishes)), tuple(reader.setting("constraint-dependencies")))
+
+
+def _overridden(wish: Wish, overrides: Iterable[Wish]) -> list[Wish]:
+    """An override takes the place of every requirement of its name."""
+    same = (override for override in overrides if override.name == wish.name)
+    return [
+        replace(wish, extras=o.extras, specifier=o.specifier, marker=o.marker, location=o.location or wish.location)
+        for o in same
+    ] or [wish]
 
 
 def with_indexes(wanted: Wanted, project: Project) -> Wanted:
@@ -101,9 +112,14 @@ class _Reader:
                 return replace(wish, index=index, **_place_in(source, owner.parent))
         return wish
 
-    def constraints(self) -> Iterator[Wish]:
-        for line in uv_table(self.documents[self._root]).get("constraint-dependencies", ()):
-            yield replace(parse_wish(line), origin=str(self._root))
+    def setting(self, key: str) -> Iterator[Wish]:
+        """The requirements that the root lists under this key. A table there holds for one package's needs alone."""
+        for line in uv_table(self.documents[self._root]).get(key, ()):
+            if not isinstance(line, dict):
+                yield replace(parse_wish(line), origin=str(self._root))
+
+    def excluded(self) -> set[str]:
+        return {wish.name for wish in self.setting("exclude-dependencies")}
 
 
 def refuse_unknown(path: Path, kind: str, asked: Iterable[str], known: Iterable[str], dynamic: bool = False) -> None:

@@ -49,10 +49,7 @@ class Bound:
         if stays:
             return Binding(folder, flat=True)
         if not self._is_that_file(wish):
-            situation = self._situation
-            if wish.index == DEFAULT_INDEX:
-                return Binding(default_index(situation.environment.prefix.path, situation.environ))
-            return Binding(revealed(wish.index), flat=wish.index in situation.intent.wanted.links)
+            return binding_to(wish.index, self._situation)
         if any(root.name == wish.name and root.extras for root in self._workload.roots):  # Only the file tells these.
             stand_ins.link(revealed(wish.file))
             return Binding(page, flat=True)
@@ -76,6 +73,12 @@ class Bound:
         return Locked(
             wish.name, package.version, wish.file, from_source=is_source, hashes=wish.hashes, index=index, exact=True
         )
+
+
+def binding_to(index: str, situation: Situation) -> Binding:
+    if index == DEFAULT_INDEX:
+        return Binding(default_index(situation.environment.prefix.path, situation.environ))
+    return Binding(revealed(index), flat=index in situation.intent.wanted.links)
 
 
 def _can_stay(wish: Wish, installed: Mapping[str, Distribution], workload: Workload) -> bool:

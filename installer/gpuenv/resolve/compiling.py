@@ -18,7 +18,7 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.lock import Locked
 from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.plan.planner import Setting
-from gpuenv.privacy import with_addresses_revealed, without_credentials
+from gpuenv.privacy import with_addresses_revealed, without_credentials, without_login
 from gpuenv.rules.ranges import within
 from gpuenv.textfiles import read_toml
 
@@ -76,7 +76,7 @@ class Resolver:
     def ask(self, uv: Uv, question: Question) -> Resolution:
         """Raises Unsolved or Unbuilt, or a GpuenvError where the network fails."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        (folder / "pylock.toml").write_text(_preferred(question.preferences), encoding="utf-8")
+        (folder / "pylock.toml").write_text(_preferred(question), encoding="utf-8")
         outcome = self._compile(uv, question, folder, "--output-file", folder / "pylock.toml")
         entries = read_toml(folder / "pylock.toml", limit_mb=64).get("packages", ())
         packages = {entry["name"]: _locked(entry, folder, self.target) for entry in entries}
@@ -131,10 +131,15 @@ def _binding_project(bindings: Mapping[str, Binding]) -> str:
     return tomlkit.dumps({"project": project, "tool": {"uv": {"index": indexes, "sources": sources}}})
 
 
-def _preferred(versions: Mapping[str, str]) -> str:
-    """uv keeps the versions in the file that it is about to write."""
-    valid = {name: version for name, version in versions.items() if within(version, ">=0.dev0")}
-    entries = (f"[[packages]]\nname = {json.dumps(name)}\nversion = {json.dumps(v)}\n" for name, v in valid.items())
+def _preferred(question: Question) -> str:
+    """uv keeps the versions in the file that it is about to write, and a bound package's only if the index is named."""
+    entries = []
+    for name, version in question.preferences.items():
+        keys = {"name": name, "version": version}
+        if name in question.bindings:
+            keys["index"] = without_login(question.bindings[name].url)
+        if within(version, ">=0.dev0"):
+            entries.append("[[packages]]\n" + "".join(f"{key} = {json.dumps(text)}\n" for key, text in keys.items()))
     return 'lock-version = "1.0"\ncreated-by = "gpuenv"\n' + ("".join(entries) or "packages = []\n")
 
 

@@ -12,7 +12,7 @@ import tomlkit
 from gpuenv.clients.conda import scratch_python
 from gpuenv.clients.stand_ins import StandIns
 from gpuenv.clients.uv import Uv, build_failure, default_index
-from gpuenv.clients.workspace import ScratchProject
+from gpuenv.clients.workspace import ScratchProject, unreadable
 from gpuenv.environment.distributions import name_of
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.inputs.uv_lock import selected_packages
@@ -29,7 +29,7 @@ from gpuenv.progress import Progress
 from gpuenv.resolve.compiling import Question, Unbuilt, Unsolved, dropped_extras, failure_of
 from gpuenv.resolve.listings import Offer
 from gpuenv.resolve.solving import Solved, Solver
-from gpuenv.tomledit import table_at
+from gpuenv.tomledit import append_table, table_at
 
 
 class ProjectSolver(Solver):
@@ -37,6 +37,8 @@ class ProjectSolver(Solver):
         super().__init__(setting, folder)
         assert setting.situation.request.project
         self._project, self._python = setting.situation.request.project, setting.python
+        self._unread: dict[str, str] = {}
+        """The packages whose setup scripts need a framework that is yet to come, with their versions."""
 
     def probe(self, plan: Plan, builds: Sequence[Build], offers: Mapping[str, Offer]) -> Solved:
         """The release that the project has locked stays if it can, though another would allow newer packages."""
@@ -108,10 +110,12 @@ class ProjectSolver(Solver):
 
     def _lock(self, texts: Mapping[Path, str], links: Sequence[str] = ()) -> Solved:
         project, target = self._project, self.resolver.target
-        copy = ScratchProject(project, texts, self.resolver.folder)
-        uv = copy.uv(self._prefix, self._environ)
+        copy = ScratchProject(project, self._with_unread(texts), self.resolver.folder)
+        uv = copy.uv(self._prefix, self._as_activated())
         upgrade = ["--upgrade"] if self._situation.request.upgrade else []
         locking = copy.run(uv, "lock", f"--python={self._interpreter}", *upgrade, links=links)
+        if "Failed to parse entry" in locking.stderr:
+            raise unreadable(project.folder, locking.stderr)
         if not locking.ok:
             raise failure_of(uv, locking)
         syncing, versions = copy.selected(uv, self._interpreter, target.uv_platform)
@@ -119,17 +123,43 @@ class ProjectSolver(Solver):
             raise Unsolved(" ".join(syncing.stderr.partition("error: ")[2].split()), output=syncing.stderr)
         lock = copy.read(project.lock_file)
         packages = selected_packages(lock, project, versions, target)
-        return Solved(packages, (), False, dropped_extras(locking), {**texts, project.lock_file: lock})
+        unread = tuple(map(Wish, self._unread))
+        return Solved(packages, unread, bool(unread), dropped_extras(locking), {**texts, project.lock_file: lock})
+
+    def _as_activated(self) -> Mapping[str, str]:
+        """A setup script may look for the compiler before it tells its needs."""
+        state = self._situation.environment.state
+        return state.activation.applied_to(self._environ, self._situation.host.node_order) if state else self._environ
+
+    def _with_unread(self, texts: Mapping[Path, str]) -> Mapping[Path, str]:
+        """For a lock that only serves to bring the framework, these packages need nothing else."""
+        if not self._unread:
+            return texts
+        root = self._project.root / "pyproject.toml"
+        document = tomlkit.parse(texts[root])
+        for name, version in self._unread.items():
+            entry = {"name": name, "version": version, "requires-dist": [FRAMEWORK.name]}
+            append_table(table_at(document, "tool", "uv"), "dependency-metadata", entry)
+        return {**texts, root: tomlkit.dumps(document)}
 
     def _build_beside_the_framework(self, failure: Unbuilt) -> None:
         """A setup script that imports the framework can run only in the environment, and uv must be told so."""
         name = re.split(r"[ =]", failure.message)[0]
         documents, root = open_documents(self._project), self._project.root / "pyproject.toml"
         listed: Any = table_at(documents[root], "tool", "uv").setdefault("no-build-isolation-package", tomlkit.array())
-        if not name or name in listed or not self._situation.installed or FRAMEWORK.name not in failure.output:
+        is_new = bool(name) and name not in listed and FRAMEWORK.name in failure.output
+        if (is_new or name in listed) and self._can_wait_for_the_framework(name):
+            self._unread[name] = failure.message.partition("==")[2] or "0"
+        elif not (is_new and self._situation.installed):
             raise build_failure(failure.output)
-        listed.append(name)
-        self._project = replace(self._project, texts=texts_of(self._project, documents))
+        if is_new:
+            listed.append(name)
+            self._project = replace(self._project, texts=texts_of(self._project, documents))
+
+    def _can_wait_for_the_framework(self, name: str) -> bool:
+        situation = self._situation
+        is_coming = not (situation.installed or situation.request.adding or situation.intent.no_framework)
+        return is_coming and name not in self._unread
 
     @cached_property
     def _interpreter(self) -> str:

@@ -10,7 +10,7 @@ from gpuenv.environment.distributions import allows, matches, name_of
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import read_state
 from gpuenv.facts.situation import Situation
-from gpuenv.inputs.projects import declared, project_around, read_project
+from gpuenv.inputs.projects import declared, has_given_way, project_around, read_project
 from gpuenv.inputs.wish_text import parse_wish
 from gpuenv.model.problem import Repair
 from gpuenv.model.project import Project, ProjectLink, Selection
@@ -40,7 +40,9 @@ def in_project(request: Request, project: Project, prefix: Path, environ: Mappin
 
     project = with_additions(project, request.intent.wanted, prefix, environ)
     intent = replace(request.intent, wanted=declared(project), project=ProjectLink.between(prefix, project))
-    return replace(request, intent=intent.admitted(), project=project)
+    return replace(
+        request, intent=intent.admitted(), project=project, nearest=request.nearest or has_given_way(project)
+    )
 
 
 def repairing_its_project(situation: Situation, repair: Repair) -> Situation | None:

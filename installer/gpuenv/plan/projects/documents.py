@@ -61,11 +61,18 @@ def replace_own_indexes(table: Any, key: str, own: list[dict[str, Any]]) -> None
         append_table(table, key, index)
 
 
+def requirement_lists(document: Any) -> list[Any]:
+    """Its dependencies, and those of each extra and group."""
+    project = document.get("project", {})
+    extras, groups = project.get("optional-dependencies", {}), document.get("dependency-groups", {})
+    return [project.get("dependencies", []), *extras.values(), *groups.values()]
+
+
 def drop_requirements(document: Any, names: Container[str]) -> None:
     """For a scratch copy in which gpuenv asks for these packages itself."""
-    project, uv = document.get("project", {}), document.get("tool", {}).get("uv", {})
-    lists = [project.get("dependencies", []), uv.get("dev-dependencies", []), uv.get("constraint-dependencies", [])]
-    lists += (*project.get("optional-dependencies", {}).values(), *document.get("dependency-groups", {}).values())
+    uv = document.get("tool", {}).get("uv", {})
+    own_lists = (uv.get(f"{kind}-dependencies", []) for kind in ("dev", "constraint"))
+    lists = [*requirement_lists(document), *own_lists]
     for listed in lists:
         for position in reversed(range(len(listed))):
             if isinstance(listed[position], str) and name_of(listed[position]) in names:

@@ -22,7 +22,7 @@ def edited_texts(project: Project, plan: Plan, situation: Situation, resolved: M
         return uv_texts(project, plan, pins, overruled(project, plan, pins))
     from gpuenv.plan.projects.poetry import poetry_texts  # poetry-core is slow to import.
 
-    return poetry_texts(project, plan, pins)
+    return poetry_texts(project, plan, pins, overruled(project, plan, pins))
 
 
 def overruled(project: Project, plan: Plan, pins: Sequence[ProjectPin]) -> list[Wish]:

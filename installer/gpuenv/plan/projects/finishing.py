@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from gpuenv.environment.distributions import source_folder
+from gpuenv.environment.distributions import Distribution, location_of, source_folder
 from gpuenv.facts.situation import Situation
-from gpuenv.inputs.projects import locked_versions
+from gpuenv.inputs.projects import declared, locked_versions, users_part
 from gpuenv.model.lock import Lock, Locked
 from gpuenv.model.project import Project
+from gpuenv.plan.intent import storable
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import needed_variables
 
@@ -22,13 +23,22 @@ def with_project(plan: Plan, situation: Situation, locked_texts: Mapping[Path, s
 
     texts = locked_texts or edited_texts(project, plan, situation, plan.lock.packages if plan.lock else {})
     plan = _warned_of_secrets(replace(plan, project=project, project_edits=edits_for(project, texts)), project)
+    plan = _remembering(plan, replace(project, texts={path: users_part(text) for path, text in texts.items()}))
     if not plan.lock:
         return plan
     if project.tool == "poetry":
-        return _reminded_to_lock(replace(plan, lock=_with_itself(plan.lock, project, situation)))
+        return _reminded_to_lock(replace(plan, lock=_with_itself(_with_staying(plan, situation), project, situation)))
     leaving = _no_longer_wanted(plan.lock, project, situation, texts[project.lock_file])
     packages = replace(plan.packages, replace=tuple(dict.fromkeys((*plan.packages.replace, *leaving))))
     return replace(plan, packages=packages, lock=_with_origins(plan.lock, plan, situation))
+
+
+def _remembering(plan: Plan, edited: Project) -> Plan:
+    """The environment remembers what the files say after the edit, which is what the next run reads."""
+    if not plan.state.intent:
+        return plan
+    intent = storable(replace(plan.state.intent, wanted=declared(edited)).admitted())
+    return replace(plan, state=replace(plan.state, intent=intent))
 
 
 def _warned_of_secrets(plan: Plan, project: Project) -> Plan:
@@ -50,13 +60,35 @@ def _reminded_to_lock(plan: Plan) -> Plan:
     return replace(plan, notes=plan.notes._replace(warnings=warnings))
 
 
+def _with_staying(plan: Plan, situation: Situation) -> Lock:
+    """As Poetry has it, a file, folder or commit that is installed at its version stays."""
+    assert plan.lock
+    installed = {n: d for n, d in situation.environment.distributions.items() if n not in plan.packages.replace}
+    packages = dict(plan.lock.packages)
+    for name in () if situation.request.upgrade else packages.keys() & installed.keys():
+        if packages[name].direct and _came_from(installed[name], packages[name]):
+            packages[name] = replace(packages[name], stays=True)
+    return replace(plan.lock, packages=packages)
+
+
+def _came_from(dist: Distribution, package: Locked) -> bool:
+    url = package.url.partition("#")[0]
+    if not location_of(dist) or package.version not in ("", dist.version):
+        return False
+    if url.startswith("git+"):
+        return url.rpartition("@")[2] in (dist.info / "direct_url.json").read_text()
+    is_editable = (source_folder(dist) or (None, False))[1]
+    return location_of(dist).rstrip("/") == url.rstrip("/") and is_editable == package.editable
+
+
 def _with_itself(lock: Lock, project: Project, situation: Situation) -> Lock:
     from gpuenv.inputs.poetry import own_package  # poetry-core is slow to import.
 
     if not (wish := own_package(project)):
         return lock
     dist = situation.environment.distributions.get(wish.name)
-    stays = bool(dist and source_folder(dist) == (project.folder, True) and project.texts == project.stored)
+    is_unchanged = project.texts[project.file] == users_part(project.stored[project.file])
+    stays = bool(dist and source_folder(dist) == (project.folder, True) and is_unchanged)
     itself = Locked(wish.name, "", wish.location, from_source=True, direct=True, stays=stays, editable=True)
     return replace(lock, packages={**lock.packages, wish.name: itself})
 

@@ -29,6 +29,14 @@ class ProjectPin:
 
 def project_pins(plan: Plan, situation: Situation, resolved: Mapping[str, Locked]) -> list[ProjectPin]:
     """`resolved` has what the vendors' indexes gave. An index counts only for direct dependencies, so all is named."""
+    by_name = _planned_pins(plan)
+    for pin in (*_only_a_vendors(plan, situation, resolved), *_family(plan, situation, resolved)):
+        if pin.name not in by_name or (pin.index and not by_name[pin.name].index):
+            by_name[pin.name] = pin
+    return sorted(by_name.values(), key=lambda pin: (pin.name not in FRAMEWORK.family, pin.name))
+
+
+def _planned_pins(plan: Plan) -> dict[str, ProjectPin]:
     packages, workload = plan.packages, plan.workload or NOTHING_NAMED
     pins = [ProjectPin(Requirement(text)) for text in packages.pypi if text != "pip"]
     pins += (ProjectPin(Requirement(text), packages.index) for text in packages.vendor)
@@ -37,10 +45,7 @@ def project_pins(plan: Plan, situation: Situation, resolved: Mapping[str, Locked
         by_name[pick.distribution] = _of_pick(pick, plan)
         for pin in _libraries_of(pick):
             by_name.setdefault(pin.name, pin)
-    for pin in (*_only_a_vendors(plan, situation, resolved), *_family(plan, situation, resolved)):
-        if pin.name not in by_name or (pin.index and not by_name[pin.name].index):
-            by_name[pin.name] = pin
-    return sorted(by_name.values(), key=lambda pin: (pin.name not in FRAMEWORK.family, pin.name))
+    return by_name
 
 
 def _of_pick(pick: Pick, plan: Plan) -> ProjectPin:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tomlkit
 
-from gpuenv.environment.distributions import normalise
+from gpuenv.environment.distributions import name_of, normalise
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.project import OWN_GROUP, Project
 from gpuenv.model.wishes import Wish
@@ -25,21 +25,35 @@ def uv_texts(project: Project, plan: Plan, pins: Sequence[ProjectPin], overruled
     write_group(project, documents, [f"{pin.requirement}; {marker}" for pin in pins])
     # uv reads these from the root of a workspace alone.
     uv = table_at(documents[project.root / "pyproject.toml"], "tool", "uv")
-    limits = (*workload.own_constraints, *plan.packages.constraints)
+    _write_limits(uv, plan, pins, overruled, marker)
+    _write_places(project, documents, pins, workload.sources.extra_indexes, marker)
+    build_as_gpuenv_does(uv, plan)
+    return texts_of(project, documents)
+
+
+def _write_limits(uv: Any, plan: Plan, pins: Sequence[ProjectPin], overruled: Sequence[Wish], marker: str) -> None:
+    workload = plan.workload or NOTHING_NAMED
+    # The user's override takes the place of a pin too, and a constraint holds all the same.
+    overridden = {name_of(line) for line in uv.get("override-dependencies", ()) if isinstance(line, str)}
+    held = (f"{pin.name}{pin.requirement.specifier}" for pin in pins if pin.name in overridden)
+    limits = (*workload.own_constraints, *plan.packages.constraints, *held)
     add_marked(uv, "constraint-dependencies", (f"{line}; {marker}" for line in limits))
     add_marked(uv, "exclude-dependencies", workload.excludes)
     add_marked(uv, "override-dependencies", _overrides(pins, overruled, marker))
     if release := (plan.state.build or "").partition("+")[0]:  # An extension must be built against this release.
         add_marked(uv, "build-constraint-dependencies", [f"{FRAMEWORK.name}=={release}; {marker}"])
-    shared = workload.sources.extra_indexes
-    names = index_names([*(pin.index for pin in pins), *shared])
+
+
+def _write_places(
+    project: Project, documents: Mapping[Path, Any], pins: Sequence[ProjectPin], shared: Sequence[str], marker: str
+) -> None:
+    """The indexes and the sources. `shared` indexes may serve any package."""
+    root, names = documents[project.root / "pyproject.toml"], index_names([*(pin.index for pin in pins), *shared])
     for document in documents.values():
-        _write_sources(document, pins, names, marker, is_root=document is documents[project.root / "pyproject.toml"])
+        _write_sources(document, pins, names, marker, is_root=document is root)
     indexes = [_index_table(url, name, url in shared) for url, name in names.items() if not url.endswith(".whl")]
-    replace_own_indexes(uv, "index", indexes)
-    _drop_own_indexes(document for path, document in documents.items() if path.parent != project.root)
-    build_as_gpuenv_does(uv, plan)
-    return texts_of(project, documents)
+    replace_own_indexes(table_at(root, "tool", "uv"), "index", indexes)
+    _drop_own_indexes(document for document in documents.values() if document is not root)
 
 
 def write_group(project: Project, documents: Mapping[Path, Any], lines: Sequence[str]) -> None:
@@ -100,13 +114,17 @@ def _sources_for(
     pin: ProjectPin | None, listed: list[dict[str, Any]], names: Mapping[str, str], marker: str
 ) -> list[dict[str, Any]]:
     url = pin.index if pin else None
-    theirs = [s for s in listed if not str(s.get("index")).startswith(OWN_GROUP) and s.get("url", "") != url]
+    theirs = [source for source in listed if not _is_own(source, url)]
     if not pin or not (url or _is_pypis_build(pin)):
         return theirs
     theirs = [source | {"marker": narrowed(source.get("marker"), elsewhere(marker))} for source in theirs]
     if not url:
         return theirs
     return [*theirs, ({"url": url} if url.endswith(".whl") else {"index": names[url]}) | {"marker": marker}]
+
+
+def _is_own(source: Mapping[str, Any], url: str | None) -> bool:
+    return str(source.get("index")).startswith(OWN_GROUP) or source.get("url", "") == url
 
 
 def _is_pypis_build(pin: ProjectPin) -> bool:
