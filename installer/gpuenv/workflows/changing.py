@@ -45,6 +45,11 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
             situation = with_environment(situation, read_environment(plan.prefix.path))
             plan = plan_install(situation, "resolved", conda_is_done=True)
         applied = apply_plan(changes, plan, situation.recipes, system, progress)
+        if plan.is_synced_by_uv and plan.lock and plan.lock.unread:
+            # uv can read these setup scripts, and so lock the project, only now that the framework is there.
+            plan = plan_install(with_environment(situation, read_environment(plan.prefix.path)), "resolved", True)
+            rest = apply_plan(changes, plan, situation.recipes, system, progress)
+            applied = replace(rest, incoming={**applied.incoming, **rest.incoming})
         after = _afterwards(plan, situation, system)
         wanted = {wish.name for wish in plan.workload.roots} if plan.workload else set()
         verdict = audit(after, plan.state, applied.incoming, wanted)
