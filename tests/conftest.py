@@ -8,6 +8,7 @@ from hypothesis import settings
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.clients.index_settings import uv_variables
 from support.machines import Machine
+from support.projects import Indexes
 from support.wheels import Index
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -82,6 +83,25 @@ def pypi(tmp_path, machine):
             served.add(name, "1.0")
         machine.environ |= {"UV_DEFAULT_INDEX": served.url, "UV_CACHE_DIR": str(tmp_path / "uv-cache")}
         yield served
+
+
+@pytest.fixture(scope="session")
+def served_indexes(tmp_path_factory):
+    with Indexes(tmp_path_factory.mktemp("indexes")) as served:
+        yield served
+
+
+@pytest.fixture
+def indexes(served_indexes, machine):
+    """Several that have packages of the same names. The machine's uv reads its settings, and has `public` as PyPI."""
+    served_indexes.serve(machine)
+    return served_indexes
+
+
+@pytest.fixture
+def app(tmp_path):
+    """A place for a project."""
+    return tmp_path / "app"
 
 
 @pytest.fixture(autouse=True)

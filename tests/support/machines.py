@@ -141,11 +141,11 @@ class Machine:
     def command(self, *arguments):
         return [sys.executable, HERE.with_name("launcher.py"), self.root, *map(str, arguments)]
 
-    def gpuenv(self, *arguments, status=0, **variables):
+    def gpuenv(self, *arguments, status=0, cwd=None, **variables):
         result = subprocess.run(
             self.command(*arguments),
             env=self.environ | variables,
-            cwd=self.root,
+            cwd=cwd or self.root,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
