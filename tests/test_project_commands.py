@@ -189,6 +189,33 @@ def test_line_ends_and_a_byte_order_mark_stay(machine, indexes, app):
     assert project_files(app) == {"pyproject.toml": text.encode()}
 
 
+HEAD = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["torch", "dial"]\n'
+CORP = '{ name = "corp", url = "URL", explicit = true }'
+LAYOUTS = {
+    "dotted": f'{HEAD}[tool]\nuv.sources.dial.index = "corp"\nuv.sources.torch.index = "corp"\nuv.index = [{CORP}]',
+    "inline": f'tool = {{ uv = {{ sources = {{ dial = {{ index = "corp" }} }}, index = [{CORP}] }} }}\n'
+    f"dependency-groups = {{ dev = [] }}\n{HEAD}",
+    "headers": f'{HEAD}[tool.uv]\nindex = [{CORP}]\n[tool.uv.sources.torch]\nindex = "corp"\n'
+    '[[tool.uv.sources.dial]]\nindex = "corp"\n[[dependency-groups.dev]]\ninclude-group = "x"\n'
+    "[dependency-groups]\nx = []\n",
+    "scattered": '[[tool.uv.index]]\nname = "corp"\nurl = "URL"\nexplicit = true\n[tool.ruff]\nfix = true\n'
+    f'[tool.uv.sources]\ndial = {{ index = "corp" }}\n{HEAD}[[tool.uv.index]]\nname = "spare"\nurl = "URL"\n'
+    'explicit = true\n[tool.mypy]\nstrict = true\n[tool.uv]\nconstraint-dependencies = ["core<3"]  # ours\n',
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_way_to_write_the_same_toml_is_edited(machine, indexes, app, layout):
+    install(machine, indexes, write_files(app, {"pyproject.toml": LAYOUTS[layout].replace("URL", indexes.private.url)}))
+    assert origins(app / ".venv") == {"torch": "2.16.0+cpu", "dial": "2.1.0+cu121 private"}
+    assert_finished(machine, app)
+    assert '"changed": false' in install(machine, indexes, app, "--json").stdout
+    with Index(indexes.vendor.folder) as mirror:
+        install(machine, indexes, app, "--index-url", mirror.url)
+        assert_finished(machine, app)
+    assert indexes.vendor.url not in (app / "pyproject.toml").read_text()
+
+
 @pytest.mark.parametrize("is_linked", [False, True], ids=["spaces", "symlink"])
 def test_a_project_in_an_awkward_place(machine, indexes, tmp_path, is_linked):
     wheel = toy(tmp_path / "my work/wheels", "near", "0.5", "file")

@@ -64,7 +64,7 @@ def test_the_releases_in_uvs_lock_are_kept_but_for_the_gpu_stack(machine, indexe
 
 def poetry_project(indexes, dependencies, **priorities):
     listed = {"public": "primary", "private": "explicit"} | priorities
-    sources = [{"name": name, "url": getattr(indexes, name).url, "priority": listed[name]} for name in listed]
+    sources = [{"name": name, "url": getattr(indexes, name).url, "priority": listed[name]} for name in sorted(listed)]
     return {"tool": {"poetry": {"package-mode": False, "dependencies": dependencies, "source": sources}}}
 
 
@@ -93,6 +93,7 @@ POETRY_ENTRIES = {
     ),
     "primary": ({"dial": "*"}, {"other": "primary"}, {"dial": "4.0.0 other"}),
     "wheel": ({"near": {"path": WHEEL}}, {}, {"near": "0.5 file"}),
+    "file": ({"near": {"file": WHEEL}}, {}, {"near": "0.5 file"}),
     "tag": ({"dial": {"version": "^2.1.0+cu121", "source": "private"}}, {}, {"dial": "2.1.0+cu121 private"}),
     "candidate": ({"dial": {"version": "1.0.0-rc1", "source": "private"}}, {}, {"dial": "1.0.0rc1 private"}),
 }

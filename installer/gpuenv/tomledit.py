@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import tomlkit
+from tomlkit.container import OutOfOrderTableProxy
 from tomlkit.items import Array, InlineTable
 
 
@@ -27,3 +28,16 @@ def append_table(parent: Any, key: str, values: Mapping[str, object]) -> None:
     if key not in parent:
         parent[key] = tomlkit.array() if isinstance(parent, InlineTable) else tomlkit.aot()
     parent[key].append(inline(**values) if isinstance(parent[key], Array) else dict(values))
+    _gather(parent, key)
+
+
+def remove_table(parent: Any, key: str, position: int) -> None:
+    """From an array of tables."""
+    del parent[key][position]
+    _gather(parent, key)
+
+
+def _gather(parent: Any, key: str) -> None:
+    """Of an array whose tables are scattered over the file, tomlkit gives a copy, which must be put back."""
+    if isinstance(parent, OutOfOrderTableProxy):
+        parent[key] = parent[key]

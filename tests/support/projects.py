@@ -52,7 +52,7 @@ class Indexes(contextlib.ExitStack):
         for release in ("2.14.1", "2.16.0"):
             self.public.add_pypis_torch(f"{release}+cu130")
             self.private.add("torch", f"{release}+cu126", torch_files(f"{release}+cu126"))
-            self.vendor.add("torch", f"{release}+cpu", torch_files(f"{release}+cpu"))
+            self.vendor.add_torch(f"{release}+cpu")
 
     def serve(self, machine):
         """Make `public` the machine's default index, as a user's own uv.toml does, and let uv read its settings."""

@@ -9,7 +9,7 @@ import tomlkit
 
 from gpuenv.environment.distributions import name_of, normalise
 from gpuenv.model.project import OWN_GROUP, Project, ProjectEdit
-from gpuenv.tomledit import append_table
+from gpuenv.tomledit import append_table, remove_table
 
 
 def open_documents(project: Project) -> dict[Path, Any]:
@@ -56,7 +56,7 @@ def replace_own_indexes(table: Any, key: str, own: list[dict[str, Any]]) -> None
     if [dict(listed[position]) for position in positions] == own:
         return
     for position in reversed(positions):
-        del listed[position]
+        remove_table(table, key, position)
     for index in own:
         append_table(table, key, index)
 

@@ -71,7 +71,7 @@ def _sync_by_default(groups: Any, chosen: Any) -> None:
     if isinstance(chosen, list) and OWN_GROUP not in chosen:
         chosen.append(OWN_GROUP)
     elif chosen is None and {"include-group": OWN_GROUP} not in groups.setdefault("dev", tomlkit.array()):
-        groups["dev"].append(inline(**{"include-group": OWN_GROUP}))
+        append_table(groups, "dev", {"include-group": OWN_GROUP})
 
 
 def _overrides(pins: Iterable[ProjectPin], overruled: Sequence[Wish], marker: str) -> Iterator[str]:
