@@ -269,8 +269,9 @@ def editable_wheel(project: Project, folder: Path) -> Path | None:
         return None
     try:
         poetry = Factory().create_poetry(project.folder, with_groups=False)
-        for need in (need for need in poetry.package.requires if "||" in need.base_pep_508_name):
-            need.constraint = with_ranges(Wish(need.name), need.constraint).specifier or "*"  # Metadata has no "or".
+        for need in (need for need in poetry.package.requires if not need.is_direct_origin()):
+            # Metadata has no "or", and no build tag in a bound.
+            need.constraint = with_ranges(Wish(need.name), need.constraint).specifier or "*"
         return folder / WheelBuilder.make_in(poetry, folder, editable=True)
     except (RuntimeError, ValueError, OSError) as error:
         raise Refusal(

@@ -8,6 +8,7 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.inputs.projects import declared
 from gpuenv.model.lock import Locked
 from gpuenv.model.project import Project
+from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.model.wishes import Wish
 from gpuenv.plan.model import NOTHING_NAMED, Plan
 from gpuenv.plan.projects.pins import ProjectPin, project_pins
@@ -22,7 +23,8 @@ def edited_texts(project: Project, plan: Plan, situation: Situation, resolved: M
         return uv_texts(project, plan, pins, overruled(project, plan, pins))
     from gpuenv.plan.projects.poetry import poetry_texts  # poetry-core is slow to import.
 
-    return poetry_texts(project, plan, pins, overruled(project, plan, pins))
+    here = WheelTarget(plan.prefix.python or "", situation.target_hosts[0].machine, plan.glibc)
+    return poetry_texts(project, plan, pins, [w for w in overruled(project, plan, pins) if here.meets(w.marker)])
 
 
 def overruled(project: Project, plan: Plan, pins: Sequence[ProjectPin]) -> list[Wish]:
