@@ -74,17 +74,21 @@ def _check_space(plan: Plan, jobs: list[_Job], environ: Mapping[str, str]) -> No
 
 def line_for(package: Locked, roots: Sequence[Requested]) -> str:
     """The requirement that gives exactly this package, with the user's hashes for it."""
-    own = [
-        requested
-        for requested in roots
-        if requested.name == package.name or (requested.location and _same_place(requested.location, package.url))
-    ]
+    own = [requested for requested in roots if _asks_for(requested, package)]
     hashes = "".join(f" --hash={digest}" for requested in own for digest in requested.hashes)
     if package.direct:
         as_resolved = Requested(package.name, location=package.url, editable=package.editable)
         return str(next((requested for requested in own if requested.location), as_resolved)) + hashes
     if package.exact:
         return f"{package.name} @ {package.url}" + "".join(f" --hash={digest}" for digest in package.hashes)
+    return _by_release(package, hashes)
+
+
+def _asks_for(requested: Requested, package: Locked) -> bool:
+    return requested.name == package.name or bool(requested.location and _same_place(requested.location, package.url))
+
+
+def _by_release(package: Locked, hashes: str) -> str:
     if package.origin and package.origin.endswith(".whl"):
         return f"{package.name} @ {package.origin}"
     return f"{package.name}{'==' if '+' in package.version else '==='}{package.version}{hashes}"

@@ -33,7 +33,26 @@ def declared_for_uv(project: Project, default_groups: bool) -> RequirementSet:
     requirements = list(reader.requirements(project.file, project.selection, default_groups))
     if "project" not in reader.documents[project.file]:  # Syncing a root that is no package syncs every member.
         requirements += (requested for name in reader.members for requested in reader.of_member(Requested(name)))
-    return RequirementSet(tuple(dict.fromkeys(requirements)), tuple(reader.constraints()))
+    overrides, excluded = list(reader.setting("override-dependencies")), reader.excluded()
+    requirements = [
+        new for requested in requirements if requested.name not in excluded for new in _overridden(requested, overrides)
+    ]
+    return RequirementSet(tuple(dict.fromkeys(requirements)), tuple(reader.setting("constraint-dependencies")))
+
+
+def _overridden(requested: Requested, overrides: Iterable[Requested]) -> list[Requested]:
+    """An override takes the place of every requirement of its name."""
+    same = (override for override in overrides if override.name == requested.name)
+    return [
+        replace(
+            requested,
+            extras=o.extras,
+            specifier=o.specifier,
+            marker=o.marker,
+            location=o.location or requested.location,
+        )
+        for o in same
+    ] or [requested]
 
 
 def with_indexes(wanted: RequirementSet, project: Project) -> RequirementSet:
@@ -101,9 +120,14 @@ class _Reader:
                 return replace(requested, index=index, **_place_in(source, owner.parent))
         return requested
 
-    def constraints(self) -> Iterator[Requested]:
-        for line in uv_table(self.documents[self._root]).get("constraint-dependencies", ()):
-            yield replace(parse_requirement(line), origin=str(self._root))
+    def setting(self, key: str) -> Iterator[Requested]:
+        """The requirements that the root lists under this key. A table there holds for one package's needs alone."""
+        for line in uv_table(self.documents[self._root]).get(key, ()):
+            if not isinstance(line, dict):
+                yield replace(parse_requirement(line), origin=str(self._root))
+
+    def excluded(self) -> set[str]:
+        return {requested.name for requested in self.setting("exclude-dependencies")}
 
 
 def refuse_unknown(path: Path, kind: str, asked: Iterable[str], known: Iterable[str], dynamic: bool = False) -> None:

@@ -55,6 +55,9 @@ def _wishes_standing(stored: RequirementSet, flags: Intent) -> RequirementSet:
     renamed = {key for requested in flags.wanted.requirements for key in (requested.name, requested.location) if key}
     if flags.release or flags.no_framework or FRAMEWORK.name in renamed:
         renamed.update(FRAMEWORK.family)
+    renamed -= {w.name for w in stored.requirements if w.index} - {
+        *FRAMEWORK.family
+    }  # Its successor inherits the index.
     return replace(
         stored, requirements=tuple(w for w in stored.requirements if renamed.isdisjoint((w.name, w.location)))
     )

@@ -57,10 +57,7 @@ class Bound:
         if stays:
             return Binding(folder, flat=True)
         if not self._is_that_file(requested):
-            situation = self._situation
-            if requested.index == DEFAULT_INDEX:
-                return Binding(default_index(situation.environment.prefix.path, situation.environ))
-            return Binding(revealed(requested.index), flat=requested.index in situation.intent.wanted.links)
+            return binding_to(requested.index, self._situation)
         if any(
             root.name == requested.name and root.extras for root in self._workload.roots
         ):  # Only the file tells these.
@@ -92,6 +89,12 @@ class Bound:
             index=index,
             exact=True,
         )
+
+
+def binding_to(index: str, situation: Situation) -> Binding:
+    if index == DEFAULT_INDEX:
+        return Binding(default_index(situation.environment.prefix.path, situation.environ))
+    return Binding(revealed(index), flat=index in situation.intent.wanted.links)
 
 
 def _can_stay(requested: Requested, installed: Mapping[str, Distribution], workload: Workload) -> bool:

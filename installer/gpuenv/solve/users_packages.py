@@ -1,7 +1,7 @@
 """Ask uv about the user's own packages, from the indexes that their files allow."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,15 +10,16 @@ from gpuenv.clients.uv import Unreachable, Uv
 from gpuenv.clients.workspace import ScratchProject
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.situation import Situation
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.lock import Locked
 from gpuenv.model.project import Project
-from gpuenv.model.requested import Requested, RequirementSet
-from gpuenv.privacy import revealed, without_login
+from gpuenv.model.requested import DEFAULT_INDEX, Requested, RequirementSet
+from gpuenv.privacy import admitted, revealed, with_login_of, without_login
 from gpuenv.progress import Progress
 from gpuenv.rules.indexes import is_vendors
 from gpuenv.rules.ranges import could_meet, within
-from gpuenv.solve.binding import Bound
-from gpuenv.solve.compiling import Binding, Question, Resolution, Resolver, Unsolved
+from gpuenv.solve.binding import Bound, binding_to
+from gpuenv.solve.compiling import Question, Resolution, Resolver, Unsolved
 from gpuenv.solve.solution import Solution
 from gpuenv.versions import numbers
 
@@ -52,8 +53,60 @@ class UsersPackages:
         self, solution: Solution, question: Question, stand_ins: StandIns, bound: Bound, staying: Collection[str]
     ) -> Resolution:
         bindings = bound.bindings(stand_ins, staying)
-        answer = self._within_ranges(solution, replace(question, bindings=bindings, links=stand_ins.places()))
+        question = replace(question, bindings=bindings, links=stand_ins.places())
+        left_out = self._left_out()
+        question = self._as_poetry_would_lock(solution, question, left_out, stand_ins)
+        answer = self._within_ranges(solution, question)
+        # Where another package needs one of these, the source that the project gives it holds all the same.
+        arriving = self._arriving(answer.packages)
+        if places := {
+            requested.name: requested.index for requested in left_out if requested.index and requested.name in arriving
+        }:
+            answer = _placed(self._within_ranges(solution, self._with_places(question, places)), places)
         return answer._replace(packages=answer.packages | bound.exactly(answer.packages.values()))
+
+    def _left_out(self) -> list[Requested]:
+        """What a Poetry project asks for in its other groups and extras and on other systems, but for GPU packages."""
+        recipes, project = self._situation.recipes, self._situation.goal.project
+        if not project or project.tool != "poetry":
+            return []
+        from gpuenv.inputs.poetry import left_out  # poetry-core is slow to import.
+
+        own = {*FRAMEWORK.family, *recipes.packages_by_name}
+        requirements = (requested.with_addresses(admitted) for requested in left_out(project, self._resolver.target))
+        return [
+            requested
+            for requested in requirements
+            if requested.name not in own and not is_vendors(requested.index, recipes)
+        ]
+
+    def _as_poetry_would_lock(
+        self, solution: Solution, question: Question, left_out: Sequence[Requested], stand_ins: StandIns
+    ) -> Question:
+        """Poetry locks all groups, extras and systems together, so the releases that suit them all are preferred."""
+        others = [requested for requested in left_out if requested.index or requested.name not in question.preferences]
+        places = {requested.name: requested.index for requested in others if requested.index}
+        with contextlib.suppress(GpuenvError):  # One of them may have nothing for this machine.
+            if others:
+                whole = self._with_places(replace(question, roots=[*question.roots, *map(str, others)]), places)
+                packages = self._within_ranges(solution, whole).packages
+                for name, index in places.items():
+                    stand_ins.link(with_login_of(index, packages[name].url))
+                versions = {name: package.version for name, package in packages.items()}
+                return replace(question, preferences={**versions, **question.preferences}, links=stand_ins.places())
+        return question
+
+    def _with_places(self, question: Question, places: Mapping[str, str]) -> Question:
+        """With these packages bound to these indexes, unless they are bound already."""
+        bindings = {name: binding_to(index, self._situation) for name, index in places.items()}
+        return replace(question, bindings={**bindings, **question.bindings})
+
+    def _arriving(self, packages: Mapping[str, Locked]) -> dict[str, str]:
+        """The versions that are not installed yet, but for the framework's."""
+        installed = {name: dist.version for name, dist in self._situation.environment.visible.items()}
+        return {
+            n: p.version for n, p in packages.items() if installed.get(n) != p.version and n not in FRAMEWORK.family
+        }
 
     def _within_ranges(self, solution: Solution, question: Question) -> Resolution:
         """uv knows no "or" of ranges. It is given their span, and asked again for a version in a gap."""
@@ -73,15 +126,29 @@ class UsersPackages:
         uv can do either, but not both. So it first tells which packages need a supplemental source.
         """
         sources = solution.workload.sources
-        if not (sources.fallback_indexes and sources.extra_indexes and sources.merges_indexes):
+        if not (sources.merges_indexes and (*sources.fallback_indexes, *sources.extra_indexes)):
             return self._ask(solution, sources, question)
-        ordered = self._ask(solution, sources, replace(question, tells_indexes=True))
-        fallbacks = {without_login(revealed(url)).rstrip("/"): url for url in sources.fallback_indexes}
-        theirs = {n: url for n, p in ordered.packages.items() if (url := fallbacks.get(p.index.rstrip("/")))}
-        bindings = {**{name: Binding(revealed(url)) for name, url in theirs.items()}, **question.bindings}
-        merged = self._ask(solution, replace(sources, fallback_indexes=()), replace(question, bindings=bindings))
-        exact = {name: replace(merged.packages[name], index=url, exact=True) for name, url in theirs.items()}
-        return merged._replace(packages=merged.packages | exact)
+        has_both = bool(sources.fallback_indexes and sources.extra_indexes)
+        first = self._ask(solution, sources, replace(question, tells_indexes=has_both))
+        free = {name: package for name, package in first.packages.items() if name not in question.bindings}
+        places = _from_fallbacks(free, sources) | self._locked_places(free)
+        if not (places or has_both):
+            return first
+        merged = replace(sources, fallback_indexes=()) if has_both else sources
+        return _placed(self._ask(solution, merged, self._with_places(question, places)), places)
+
+    def _locked_places(self, packages: Mapping[str, Locked]) -> dict[str, str]:
+        """A release in poetry.lock comes from the source that it was locked from, whichever other has it by now."""
+        arriving = self._arriving(packages)
+        return {
+            requested.name: requested.index
+            for requested in self._situation.intent.wanted.preferred
+            if requested.specifier == f"=={arriving.get(requested.name)}" and self._may_bind(requested)
+        }
+
+    def _may_bind(self, requested: Requested) -> bool:
+        is_here = self._resolver.target.meets(requested.marker)
+        return bool(requested.index) and is_here and not is_vendors(requested.index, self._situation.recipes)
 
     def _ask(self, solution: Solution, sources: RequirementSet, question: Question) -> Resolution:
         """What is installed or local resolves with no network."""
@@ -130,6 +197,23 @@ class UsersPackages:
                 if is_vendors(index["url"], self._situation.recipes):
                     index.update(explicit=True, default=False, name=index.get("name", "vendor"))
         return texts_of(project, documents)
+
+
+def _placed(answer: Resolution, places: Mapping[str, str]) -> Resolution:
+    """These packages are to be installed as the very files that their indexes gave."""
+    exact = {
+        name: replace(answer.packages[name], index="" if index == DEFAULT_INDEX else index, exact=True)
+        for name, index in places.items()
+    }
+    return answer._replace(packages=answer.packages | exact)
+
+
+def _from_fallbacks(packages: Mapping[str, Locked], sources: RequirementSet) -> dict[str, str]:
+    """The packages that a supplemental source serves, each with that source."""
+    if not any(package.index for package in packages.values()):
+        return {}
+    fallbacks = {without_login(revealed(url)).rstrip("/"): url for url in sources.fallback_indexes}
+    return {name: url for name, p in packages.items() if (url := fallbacks.get(p.index.rstrip("/")))}
 
 
 def _gaps(unions: Collection[Requested], packages: Mapping[str, Locked]) -> Iterator[str]:

@@ -48,6 +48,11 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
             plan = plan_install(situation, "resolved", conda_is_done=True)
         plan = _locked(plan, progress)
         applied = apply_plan(changes, plan, situation.recipes, system, progress)
+        if plan.is_synced_by_uv and plan.lock and plan.lock.unread:
+            # uv can read these setup scripts, and so lock the project, only now that the framework is there.
+            plan = plan_install(with_environment(situation, read_environment(plan.prefix.path)), "resolved", True)
+            rest = apply_plan(changes, plan, situation.recipes, system, progress)
+            applied = replace(rest, incoming={**applied.incoming, **rest.incoming})
         after = _afterwards(plan, situation, system)
         wanted = {requested.name for requested in plan.workload.roots}
         verdict = audit(after, plan.state, applied.incoming, wanted)

@@ -10,7 +10,7 @@ from gpuenv.environment.distributions import allows, matches, name_of
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state import read_state
 from gpuenv.facts.situation import Situation
-from gpuenv.inputs.projects import declared, project_around, read_project
+from gpuenv.inputs.projects import declared, has_given_way, project_around, read_project
 from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.model.goal import Goal
 from gpuenv.model.problem import Repair
@@ -41,7 +41,7 @@ def in_project(goal: Goal, project: Project, prefix: Path, environ: Mapping[str,
     goal = replace(goal, intent=goal.intent.admitted())  # The project's files may stand for its secrets.
     project = with_additions(project, goal.intent.wanted, prefix, environ)
     intent = replace(goal.intent, wanted=declared(project), project=ProjectLink.between(prefix, project))
-    return replace(goal, intent=intent.admitted(), project=project)
+    return replace(goal, intent=intent.admitted(), project=project, nearest=goal.nearest or has_given_way(project))
 
 
 def repairing_its_project(situation: Situation, repair: Repair) -> Situation | None:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from gpuenv.environment.distributions import source_folder
+from gpuenv.environment.distributions import Distribution, location_of, source_folder
 from gpuenv.facts.situation import Situation
-from gpuenv.inputs.projects import locked_versions
+from gpuenv.inputs.projects import declared, locked_versions, users_part
 from gpuenv.model.lock import Lock, Locked
 from gpuenv.model.project import Project
 from gpuenv.privacy import needed_variables
+from gpuenv.solution.intent import storable
 from gpuenv.solve.solution import Solution
 
 
@@ -22,13 +23,24 @@ def with_project(solution: Solution, situation: Situation, locked_texts: Mapping
 
     texts = locked_texts or edited_texts(project, solution, situation, solution.lock.packages if solution.lock else {})
     solution = _warned_of_secrets(replace(solution, project=project, project_edits=edits_for(project, texts)), project)
+    solution = _remembering(solution, replace(project, texts={path: users_part(text) for path, text in texts.items()}))
     if not solution.lock:
         return solution
     if project.tool == "poetry":
-        return _reminded_to_lock(replace(solution, lock=_with_itself(solution.lock, project, situation)))
+        return _reminded_to_lock(
+            replace(solution, lock=_with_itself(_with_staying(solution, situation), project, situation))
+        )
     leaving = _no_longer_wanted(solution.lock, project, situation, texts[project.lock_file])
     packages = replace(solution.packages, replace=tuple(dict.fromkeys((*solution.packages.replace, *leaving))))
     return replace(solution, packages=packages, lock=_with_origins(solution.lock, solution, situation))
+
+
+def _remembering(solution: Solution, edited: Project) -> Solution:
+    """The environment remembers what the files say after the edit, which is what the next run reads."""
+    if not solution.state.intent:
+        return solution
+    intent = storable(replace(solution.state.intent, wanted=declared(edited)).admitted())
+    return replace(solution, state=replace(solution.state, intent=intent))
 
 
 def _warned_of_secrets(solution: Solution, project: Project) -> Solution:
@@ -50,13 +62,35 @@ def _reminded_to_lock(solution: Solution) -> Solution:
     return replace(solution, notes=solution.notes._replace(warnings=warnings))
 
 
+def _with_staying(solution: Solution, situation: Situation) -> Lock:
+    """As Poetry has it, a file, folder or commit that is installed at its version stays."""
+    assert solution.lock
+    installed = {n: d for n, d in situation.environment.distributions.items() if n not in solution.packages.replace}
+    packages = dict(solution.lock.packages)
+    for name in () if situation.goal.upgrade else packages.keys() & installed.keys():
+        if packages[name].direct and _came_from(installed[name], packages[name]):
+            packages[name] = replace(packages[name], stays=True)
+    return replace(solution.lock, packages=packages)
+
+
+def _came_from(dist: Distribution, package: Locked) -> bool:
+    url = package.url.partition("#")[0]
+    if not location_of(dist) or package.version not in ("", dist.version):
+        return False
+    if url.startswith("git+"):
+        return url.rpartition("@")[2] in (dist.info / "direct_url.json").read_text()
+    is_editable = (source_folder(dist) or (None, False))[1]
+    return location_of(dist).rstrip("/") == url.rstrip("/") and is_editable == package.editable
+
+
 def _with_itself(lock: Lock, project: Project, situation: Situation) -> Lock:
     from gpuenv.inputs.poetry import own_package  # poetry-core is slow to import.
 
     if not (requested := own_package(project)):
         return lock
     dist = situation.environment.distributions.get(requested.name)
-    stays = bool(dist and source_folder(dist) == (project.folder, True) and project.texts == project.stored)
+    is_unchanged = project.texts[project.file] == users_part(project.stored[project.file])
+    stays = bool(dist and source_folder(dist) == (project.folder, True) and is_unchanged)
     itself = Locked(requested.name, "", requested.location, from_source=True, direct=True, stays=stays, editable=True)
     return replace(lock, packages={**lock.packages, requested.name: itself})
 
