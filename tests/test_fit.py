@@ -4,12 +4,19 @@ import pytest
 
 from gpuenv.backends import backend_named
 from gpuenv.backends.coverage import line_faults
+from gpuenv.doctor.audit import audit
+from gpuenv.doctor.examination import examine, inspect
 from gpuenv.model.builds import Build, Line, Runtime, Stack
+from gpuenv.model.intent import Intent
 from gpuenv.model.needs import Driver, Needs
+from gpuenv.model.request import Request
 from gpuenv.rules.fit import misfits
 from gpuenv.rules.ranges import could_meet
 from gpuenv.rules.wheel_facts import WheelFacts, facts_of_metadata, facts_of_variant
-from support.plans import RECIPES
+from gpuenv.workflows.gathering import gather
+from support.cases import Case
+from support.machines import SimulatedSystem
+from support.plans import RECIPES, host, plan
 
 
 @pytest.mark.parametrize(
@@ -79,3 +86,28 @@ def test_either_side_can_be_left_out():
 def test_a_runtime_that_the_recipes_do_not_know_is_not_said_to_fit():
     (misfit,) = misfits(binaries(Line("cuda", 99)), machines("sm_80", driver="595"), None)
     assert "do not know" in misfit.text and not misfit.cure
+
+
+@pytest.mark.parametrize(
+    ("runtime", "bundled", "named_driver", "objection", "finding"),
+    [
+        ("libcudart.so.13", True, None, None, None),
+        ("libcudart.so.13", True, "535", "cannot run on this driver: CUDA 13 needs driver 580", "driver-too-old"),
+        ("libamdhip64.so.7", True, None, "is built for rocm", "package-wrong-backend"),
+        ("libcudart.so.11.0", False, None, "which this environment does not have", "library-missing"),
+    ],
+)
+def test_the_audit_and_doctor_agree_on_a_packages_binaries(
+    machine, env, index, tmp_path, runtime, bundled, named_driver, objection, finding
+):
+    case = Case(machine.add_nvidia("A100", 0x20B2, 80).nvidia_driver("595.45"), env, index, tmp_path)
+    library = case.library(runtime)
+    files = {"mine/kernels.abi3.so": case.library("kernels.abi3.so", "", library)}
+    case.install("mine", "1", files | ({f"mine/{runtime}": library} if bundled else {}))
+    system = SimulatedSystem(machine.environ, str(machine.root))
+    inspection = inspect(gather(env, Request(Intent(driver=named_driver)), system), system)
+    errors = audit(inspection, plan(host("sm_80", driver="595")).state, ["mine"], ["mine"]).errors
+    assert [objection in error for error in errors] == ([True] if objection else [])
+    assert [problem.id for problem in examine(inspection) if "mine" in problem.subjects] == (
+        [finding] if finding else []
+    )
