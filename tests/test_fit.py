@@ -1,6 +1,7 @@
 """Whether ranges of versions meet, and whether a package fits."""
 
 import pytest
+from gpuenv.model.request import Request
 
 from gpuenv.backends import backend_named
 from gpuenv.backends.coverage import line_faults
@@ -9,7 +10,6 @@ from gpuenv.doctor.examination import examine, inspect
 from gpuenv.model.builds import Build, Line, Runtime, Stack
 from gpuenv.model.intent import Intent
 from gpuenv.model.needs import Driver, Needs
-from gpuenv.model.request import Request
 from gpuenv.rules.fit import misfits
 from gpuenv.rules.ranges import could_meet
 from gpuenv.rules.wheel_facts import WheelFacts, facts_of_metadata, facts_of_variant

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 
 import pytest
 from uv import find_uv_bin
@@ -84,11 +85,16 @@ def test_add_installs_a_requirements_file_and_undo_removes_it(machine, guarded, 
     assert files_of(guarded) == before
 
 
-def test_a_conflict_names_the_package_and_the_torch_that_would_do(machine, guarded):
+def test_a_conflict_names_the_package_and_the_torch_that_would_do(machine, guarded, index):
     before = files_of(guarded)
-    said = machine.gpuenv("add", "--env", guarded, "nice", "old", status=2).stderr
-    assert "old requires torch==2.13.0" in said and "--torch 2.13.0" in said and files_of(guarded) == before
+    refusal = machine.json("add", "--env", guarded, "nice", "old", status=2)
+    assert (refusal["culprits"], refusal["next"]) == (["old", "torch"], None) and "torch==2.13.0" in refusal["error"]
+    assert files_of(guarded) == before
+    index.add_torch("2.9.0+cpu", "0.24.0", "2.9.0")
     assert "--torch 2.9.0" in machine.gpuenv("add", "--env", guarded, "torchvision==0.24.0", status=2).stderr
+    index.add_torch("2.13.0+cpu", "0.28.0", "2.11.0")
+    command = machine.json("add", "--env", guarded, "nice", "old", status=2)["next"]
+    assert machine.json(*shlex.split(command)[1:])["torch"] == "2.13.0+cpu"
 
 
 def test_add_keeps_what_torch_itself_needs(machine, guarded, pypi):

@@ -5,9 +5,12 @@ import graphlib
 import re
 
 import pytest
+from radon.complexity import cc_visit
 
+from gpuenv.cli.parser import COMMANDS
 from gpuenv.errors import Refusal
 from gpuenv.model import archs
+from gpuenv.model.goal import Goal
 from support.plans import host, plan
 from support.tools import CHECKOUT
 
@@ -113,3 +116,30 @@ def test_an_unknown_backend_fails_loudly():
         plan(host(), backend="metal")
     with pytest.raises(ValueError, match="m3"):
         archs.backend_of("m3")
+
+
+def test_nothing_below_the_workflows_asks_which_command_is_running():
+    commands = set(COMMANDS) - {"lock", "env", "run", "status", "pack"}  # These are also words for other things.
+    asking = [
+        (name, ast.unparse(node))
+        for name, tree in MODULES.items()
+        if level(name) < level("workflows")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Compare)
+        and commands & {getattr(part, "value", None) for part in ast.walk(node) if isinstance(part, ast.Constant)}
+    ]
+    assert asking == [] and commands.isdisjoint(
+        name.removesuffix("ing") for name in Goal.__dataclass_fields__ if name != "remove"
+    )
+
+
+def test_few_functions_are_complex():
+    blocks = [
+        (block.complexity, path.stem, block.name) for path in PACKAGE.rglob("*.py") for block in functions_in(path)
+    ]
+    complex_ones = sorted((block for block in blocks if block[0] > 10), reverse=True)
+    assert len(complex_ones) <= 0.04 * len(blocks) and all(block[0] <= 20 for block in complex_ones), complex_ones
+
+
+def functions_in(path):
+    return [block for block in cc_visit(path.read_text()) if block.letter != "C"]

@@ -8,7 +8,7 @@ from gpuenv.environment.facts import Environment
 from gpuenv.errors import Refusal
 from gpuenv.model.host import NvidiaDriver, Toolkit, Wsl
 from gpuenv.model.prefix import Prefix
-from gpuenv.rules.arch_flag import parse_archs
+from gpuenv.solve.arch_flag import parse_archs
 from gpuenv.versions import numbers
 from support.plans import ENV, RECIPES, existing, gpu, host, installed, plan
 

@@ -6,6 +6,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from gpuenv.environment.distributions import allows, name_of
+from support.machines import statuses
 from support.tools import check
 
 pytestmark = pytest.mark.downloads
@@ -48,7 +49,25 @@ def test_the_answer_is_the_right_one(machine, env, sm, driver, names, right, abs
     plan = nvidia(machine, sm, driver).json("install", "--env", env, "--pypi-only", "--resolve", *names.split())
     found = {package["name"]: package["version"] for package in plan["packages"]}
     assert [text for text in right.split() if not allows(Requirement(text), found[name_of(text)])] == []
-    assert absent not in found and plan["download_size"] > 10**8
+    assert set(absent.split()).isdisjoint(found)
+    # Wheels of both lines of CUDA would overwrite each other's libraries, and an older driver runs only the older.
+    for library in ("cudnn", "nccl"):
+        assert not {f"nvidia-{library}-cu12", f"nvidia-{library}-cu13"} <= found.keys()
+    assert int(driver.partition(".")[0]) >= 580 or not any(name.endswith("-cu13") for name in found)
+
+
+@pytest.mark.slow
+def test_a_real_torch_is_installed_explained_and_locked(machine, env, tmp_path):
+    nvidia(machine, 80, "535.183")
+    stages = machine.stages("install", "--env", env, "torch", "--pypi-only", "--no-launch")
+    assert statuses(stages) == "passed passed skipped passed"
+    assert (
+        check(env / "bin/python", "-c", "import torch; print(torch.ones(2).sum().item(), torch.version.cuda[:2])")
+        == "2.0 12\n"
+    )
+    assert "CUDA 13 needs driver 580" in machine.gpuenv("why", "torch", "--env", env).stdout
+    machine.gpuenv("lock", "--env", env, "-o", tmp_path / "pylock.toml")
+    assert not machine.json("install", "-r", tmp_path / "pylock.toml", "--env", env, "--dry-run")["replace"]
 
 
 def test_an_old_glibc_is_passed_on_and_named(machine, env, tmp_path):

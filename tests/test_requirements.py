@@ -6,9 +6,9 @@ import threading
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
 
 from gpuenv.errors import Refusal
-from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.inputs.requirements import Purpose, read_wanted
 from gpuenv.model.requested import Requested
 from gpuenv.model.wheel_target import WheelTarget
@@ -105,11 +105,27 @@ VERSIONS = st.tuples(st.integers(0, 3), st.integers(0, 3)).map(lambda pair: "{}.
 CLAUSES = st.tuples(st.sampled_from(["==", ">=", "<", ">", "<=", "!=", "~="]), VERSIONS).map("".join)
 
 
-@given(NAMES, st.sets(NAMES, max_size=2), CLAUSES)
-def test_spelling_does_not_matter(name, extras, clause):
-    requested = Requested(name, tuple(sorted(extras)), clause)
-    sloppy = f"  {name.upper().replace('-', '_')} [{' , '.join(extras)}] {clause} "
-    assert parse_requirement(sloppy) == parse_requirement(str(requested)) == requested
+@given(
+    st.lists(st.tuples(NAMES, st.sets(NAMES, max_size=2), st.lists(CLAUSES, max_size=2)), min_size=1, max_size=4),
+    st.randoms(),
+)
+def test_a_file_means_the_same_however_it_is_spelt_and_saved(tmp_path_factory, entries, random):
+    def spelt(name):
+        return "".join(random.choice("-_.") if c == "-" else random.choice([c, c.upper()]) for c in name)
+
+    def gap():
+        return random.choice(["", " ", "\t", " \\\n  "])
+
+    lines = []
+    for name, extras, clauses in entries:
+        brackets = f"[{f'{gap()},'.join(map(spelt, extras))}]" if extras else ""
+        lines += [random.choice(["", "# torch", "  "])]
+        lines += [f" {spelt(name)}{gap()}{brackets}{gap()}{f',{gap()}'.join(clauses)}{random.choice(['', '  # six'])}"]
+    file = tmp_path_factory.mktemp("spelt") / "r.txt"
+    encoding, newline = random.choice(["utf-8", "utf-8-sig", "utf-16"]), random.choice(["\n", "\r\n"])
+    file.write_text("\n".join(lines) + "\n", encoding=encoding, newline=newline)
+    found = {(r.name, frozenset(r.extras), SpecifierSet(r.specifier)) for r in read([str(file)]).requirements}
+    assert found == {(name, frozenset(extras), SpecifierSet(",".join(clauses))) for name, extras, clauses in entries}
 
 
 @given(st.lists(CLAUSES, min_size=1, max_size=3))

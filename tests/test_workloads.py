@@ -17,11 +17,8 @@ from gpuenv.errors import Refusal
 from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.model.requested import RequirementSet
 from gpuenv.plan.guard import guard_lines
-from gpuenv.rules.fit import misfits
 from gpuenv.rules.ranges import within
 from gpuenv.rules.switches import own_variables
-from gpuenv.rules.wheel_facts import facts_of_variant
-from gpuenv.solve.context import settle
 from gpuenv.workflows.planning import plan_install
 from support.machines import files_of
 from support.plans import RECIPES, host, situation
@@ -100,14 +97,18 @@ def test_an_impossible_pair_is_refused_before_its_build():
         st.sampled_from(["jax", "cupy", "vllm", "onnxruntime-gpu", "tensorflow", "torchao", "numba-cuda"]), min_size=1
     ),
 )
-def test_every_pick_fits_the_one_runtime_and_the_machine(card, names):
-    machine = host(card[0], driver=card[1])
-    plan, needs = planned(machine, *sorted(names)), settle(situation(machine)).needs
-    assert {choice.requirement.name for pick in plan.workload.variants} == names
-    for pick in plan.workload.variants:
-        assert within(plan.runtime, pick.variant.runtime) and not misfits(facts_of_variant(pick.variant), needs, None)
+def test_every_variant_is_for_the_one_runtime_that_the_machine_runs(card, names):
+    """By what NVIDIA states: CUDA 13 needs driver 580 and has no Volta. And by the names, which tell the runtime."""
+    (arch, driver), plan = card, planned(host(card[0], driver=card[1]), *sorted(names))
+    major = int(plan.runtime.partition(".")[0])
+    assert major == 12 or (major == 13 and int(driver) >= 580 and arch != "sm_70")
+    assert {choice.requirement.name for choice in plan.workload.variants} == names
+    assert set(map(int, re.findall(r"cu(?:da)?-?(1[123])", roots(plan)))) <= {major}
+    if "vllm" in names:  # PyPI's vLLM is built for CUDA 13 from 0.20 on.
+        (vllm,) = (root for root in plan.workload.roots if root.name == "vllm")
+        assert within("0.19.1", vllm.specifier) <= (major == 12) and within("0.21", vllm.specifier) <= (major == 13)
     assert bool(plan.state.build) == bool(names & {"vllm", "torchao"})
-    assert ("nvidia-cudnn-cu12<9.11" in plan.workload.constraints) == (card[0] == "sm_70")
+    assert ("nvidia-cudnn-cu12<9.11" in plan.workload.constraints) == (arch == "sm_70")
 
 
 def test_the_shipped_packages_are_consistent():
@@ -267,8 +268,10 @@ def test_a_failed_build_ran_once_on_this_torch_and_shows_the_real_error(machine,
 def test_a_packages_own_switches_name_only_its_targets():
     state = planned(host("sm_86", "sm_89", driver="595"), "six").state
     flash, llama = RECIPES.package["flash-attn"].variants[0], RECIPES.package["llama-cpp-python"].variants[1]
-    assert own_variables(flash, state, {})["FLASH_ATTN_CUDA_ARCHS"] == "80"
-    assert own_variables(llama, state, {"CMAKE_ARGS": "-DX=1"})["CMAKE_ARGS"].endswith("=86-real;89-real -DX=1")
+    assert own_variables(flash, state.compile_archs, {})["FLASH_ATTN_CUDA_ARCHS"] == "80"
+    assert own_variables(llama, state.compile_archs, {"CMAKE_ARGS": "-DX=1"})["CMAKE_ARGS"].endswith(
+        "=86-real;89-real -DX=1"
+    )
 
 
 @pytest.mark.downloads

@@ -21,6 +21,7 @@ def without_user(text: str, environ: Mapping[str, str]) -> str:
     for homes in (_WINDOWS_HOME, _POSIX_HOME):
         text = homes.sub(rf"\1{_PLACEHOLDER}", text)
     names = [home.rpartition("/")[2], *(environ.get(variable, "") for variable in _NAME_VARIABLES)]
+    names = [name for name in names if name != "root"]  # It is nobody's, and many folders have that word in them.
     for name in sorted(_spellings(names), key=len, reverse=True):
         text = _without_name(text, name)
     return text

@@ -123,8 +123,12 @@ def concealed(text: str, besides: str = "") -> str:
 
 def without_credentials(text: str) -> str:
     """Fit to be shown, also where it holds addresses that were never admitted, such as those in pip's settings."""
-    masked = _PATH_TOKEN.sub(r"\1****", _LOGIN.sub("****@", concealed(text)))
-    return _SECRET_QUERY.sub(r"\1****", masked)
+    return masked(concealed(text))
+
+
+def masked(text: str) -> str:
+    """With `****` for each secret that its form gives away. Every process gives the same result."""
+    return _SECRET_QUERY.sub(r"\1****", _PATH_TOKEN.sub(r"\1****", _LOGIN.sub("****@", text)))
 
 
 def without_login(url: str) -> str:

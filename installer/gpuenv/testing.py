@@ -23,8 +23,8 @@ from gpuenv.model.builds import Runtime, Stack
 from gpuenv.model.host import Gpu, Host
 from gpuenv.model.needs import Needs
 from gpuenv.model.vendors import VENDORS
-from gpuenv.rules.arch_flag import parse_archs
 from gpuenv.rules.evidence import BACKEND_VARIABLES
+from gpuenv.solve.arch_flag import parse_archs
 
 __all__ = ["spoof_gpu"]
 # These would outrank the presented GPU.

@@ -1,5 +1,6 @@
 """Environments to diagnose, built from real files."""
 
+import getpass
 import json
 
 from support.machines import files_of
@@ -40,7 +41,8 @@ class Case:
     def findings(self, **variables):
         """The errors and warnings, by id."""
         result = self.machine.gpuenv("doctor", "--json", "--env", self.env, status=None, **variables)
-        listed = json.loads(result.stdout)["findings"]
+        # pytest's folders are named after the account, which doctor's JSON leaves out.
+        listed = json.loads(result.stdout.replace("pytest-of-$USER", f"pytest-of-{getpass.getuser()}"))["findings"]
         assert result.returncode == any(finding["severity"] == "error" for finding in listed)
         assert all(finding["evidence"] and finding["remedy"] for finding in listed)
         return {finding["id"]: finding for finding in listed if finding["severity"] != "info"}

@@ -75,13 +75,13 @@ class Index(Server):
     def add(self, name, version, files=None, requires=(), scripts="", **options):
         return build_wheel(self.folder / name, name, version, files, requires, scripts, **options)
 
-    def add_sdist(self, name, version, **options):
-        """A source package whose own build backend hands over a wheel."""
+    def add_sdist(self, name, version, backend="", **options):
+        """A source package whose own build backend hands over a wheel. `backend` runs before that."""
         wheel = build_wheel(self.folder / ".drafts", name, version, **options)
         members = {
             wheel.name: wheel.read_bytes(),
             "pyproject.toml": b'[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n',
-            "backend.py": BACKEND.format(wheel.name).encode(),
+            "backend.py": (backend + BACKEND.format(wheel.name)).encode(),
         }
         (self.folder / name).mkdir(exist_ok=True)
         with tarfile.open(self.folder / name / f"{name}-{version}.tar.gz", "w:gz") as archive:

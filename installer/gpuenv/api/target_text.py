@@ -10,8 +10,8 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.errors import Refusal
 from gpuenv.model import archs
 from gpuenv.model.vendors import BACKEND_OF, CPU
-from gpuenv.rules.arch_flag import LIMIT, ArchList, parse_archs
 from gpuenv.rules.evidence import SPELLINGS
+from gpuenv.solve.arch_flag import LIMIT, ArchList, parse_archs
 
 _FORM = 'A target looks like "cuda -arch=sm_86", "cuda -model=3090" or "rocm -mcpu=gfx1100".'
 

@@ -13,7 +13,7 @@ from gpuenv.errors import Refusal
 from gpuenv.model.archs import CANONICAL, backend_of
 from gpuenv.model.vendors import BackendName
 from gpuenv.plan.variables import fill_variables
-from gpuenv.rules.arch_flag import ArchList
+from gpuenv.solve.arch_flag import ArchList
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,12 @@ def create_environment(
     if read_prefix(prefix.path).python:
         raise GpuenvError(f"another program has just created {prefix.path}", "Run the command again.")
     if prefix.kind == "conda":
-        conda.change_environment(install=pack.conda[""] if pack else [f"python={python.version}", "pip"])
+        specs = plan.exact_conda.get("") or [f"python={python.version}", "pip"]
+        conda.change_environment(install=specs, channels=() if pack else plan.channels)
         return
     uv = Uv(prefix.path, environ, progress)
     executable = python.executable or uv.find_python(python.version)
-    if not executable and pack and "conda-python" not in pack.conda:
+    if not executable and pack and "conda-python" not in plan.exact_conda:
         raise Refusal(
             f"the pack is for Python {python.version}, which is not installed", "Install it, or name it with --python."
         )

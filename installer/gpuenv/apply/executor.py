@@ -13,6 +13,7 @@ from gpuenv.apply.projects import sync_project, write_project
 from gpuenv.apply.relocation import relocate_scripts
 from gpuenv.apply.restaging import staged_whole
 from gpuenv.apply.settings import link_command, write_activation, write_guard, write_settings
+from gpuenv.apply.solution_file import record_solution
 from gpuenv.apply.sources import has_sources, stage_sources
 from gpuenv.apply.swapping import swap_wheels
 from gpuenv.apply.toolkits import PrivatePrefixes, finish_toolchain, stage_private_prefixes
@@ -54,8 +55,6 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
     """Makes its changes in `changes`, which the caller ends."""
     conda = _conda_for(changes, plan, system, progress)
     prefix = _make_environment(changes, plan, conda, recipes, system, progress)
-    if plan.moved_from:
-        relocate_scripts(changes, prefix, plan.moved_from)
     activated = plan.state.activation.applied_to(system.environ, node_order(system))
     builds_late = has_sources(plan) and _changes_the_stack(plan, recipes)
     environ = activated if plan.has_users_packages else system.environ
@@ -63,14 +62,10 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
     wheels = staged_whole(lambda: _stage(changes, plan, recipes, environ, progress, builds_late), plan, uv)
     private = stage_private_prefixes(plan, conda, recipes)
     warnings = swap_wheels(changes, prefix, wheels, conda, progress) if wheels else []
-    if plan.packages.conda:
-        # conda would take its record's word that a package is there.
-        if stale := [name for name in plan.packages.replace if name in read_conda_packages(prefix.path)]:
-            conda.change_environment(remove=stale)
-        conda.change_environment(install=plan.packages.conda)
     incoming = dict(wheels.incoming) if wheels else {}
+    _install_conda_packages(plan, conda)
     if plan.pack:
-        _unpack_the_rest(changes, plan.pack, prefix, conda)
+        _unpack_the_rest(changes, plan.pack, prefix)
     warnings += _pin(changes, plan, private, recipes, system, progress)
     if builds_late:
         stage = Stage(changes, prefix, ())
@@ -81,26 +76,52 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
     write_project(changes, plan)
     if plan.is_synced_by_uv and plan.lock:
         incoming |= sync_project(changes, plan, activated, progress)
-    write_guard(changes, replace(read_environment(prefix.path), state=plan.state), recipes)
-    bundles = {}
-    for name in plan.bundles:
-        from gpuenv.apply.bundles import install_bundle  # Its HTTP client is slow to import.
-
-        bundles[name] = install_bundle(changes, plan, name, recipes, activated, progress)
+    _record(changes, plan, recipes, bool(wheels and wheels.outgoing) or bool(incoming))
+    bundles = _install_bundles(changes, plan, recipes, activated, progress)
     return Applied({name: dist.version for name, dist in incoming.items()}, bundles, tuple(warnings))
+
+
+def _install_conda_packages(plan: Plan, conda: Conda) -> None:
+    """Those that come after the wheels."""
+    present = read_conda_packages(plan.prefix.path)
+    exact = plan.exact_conda.get("", ())
+    if not {f"{p.name} =={p.version} {p.data.get('build')}" for p in present.values()}.issuperset(exact):
+        conda.change_environment(install=exact, channels=() if plan.pack else plan.channels)
+    if not plan.packages.conda:
+        return
+    if stale := [name for name in plan.packages.replace if name in present]:
+        conda.change_environment(remove=stale)  # conda would take its record's word that a package is there.
+    conda.change_environment(install=plan.packages.conda)
+
+
+def _record(changes: Transaction, plan: Plan, recipes: Recipes, packages_changed: bool) -> None:
+    """The guard, and the solution where the environment is gpuenv's."""
+    environment = read_environment(plan.prefix.path)
+    write_guard(changes, replace(environment, state=plan.state), recipes)
+    if packages_changed and environment.state:
+        record_solution(changes, plan)
+
+
+def _install_bundles(
+    changes: Transaction, plan: Plan, recipes: Recipes, environ: Mapping[str, str], progress: Progress
+) -> dict[str, InstalledBundle]:
+    if not plan.bundles:
+        return {}
+    from gpuenv.apply.bundles import install_bundle  # Its HTTP client is slow to import.
+
+    return {name: install_bundle(changes, plan, name, recipes, environ, progress) for name in plan.bundles}
 
 
 def _conda_for(changes: Transaction, plan: Plan, system: System, progress: Progress) -> Conda:
     virtual = backend_named(plan.state.backend).toolchains.conda_virtuals(plan.runtime, plan.state.archs)
-    return Conda(changes, plan.glibc, virtual, system.environ, progress, plan.pack)
+    return Conda(changes, plan.glibc, virtual, system.environ, progress, plan.pack, plan.exact_conda)
 
 
 def install_conda_first(changes: Transaction, plan: Plan, system: System, progress: Progress) -> None:
     """The conda packages that the user named, in one solve with a new environment's Python."""
     conda = _conda_for(changes, plan, system, progress)
     python = [f"python={plan.new_python.version}", "pip"] if plan.new_python else [f"python={plan.prefix.python}"]
-    channels = plan.state.intent.channels if plan.state.intent else ()
-    conda.change_environment(install=list(dict.fromkeys((*python, *plan.conda_first))), channels=channels)
+    conda.change_environment(install=list(dict.fromkeys((*python, *plan.conda_first))), channels=plan.channels)
 
 
 def _make_environment(
@@ -113,6 +134,8 @@ def _make_environment(
         raise GpuenvError(
             f"the new Python keeps its packages in {prefix.site}", "Use a standard, not a free-threaded, CPython."
         )
+    if plan.moved_from:
+        relocate_scripts(changes, prefix, plan.moved_from)
     return prefix
 
 
@@ -122,7 +145,8 @@ def _changes_the_stack(plan: Plan, recipes: Recipes) -> bool:
     earlier = read_state(plan.prefix)
     if not earlier or (earlier.toolchain, earlier.compile_archs) != (plan.state.toolchain, plan.state.compile_archs):
         return True
-    return bool(plan.lock and any(matches(package.name, stack) for package in plan.lock.incoming))
+    moving = (*plan.packages.replace, *(package.name for package in (plan.lock.incoming if plan.lock else ())))
+    return any(matches(name, stack) for name in moving)
 
 
 def _stage(
@@ -156,15 +180,21 @@ def _pin(
         link_command(changes, prefix, system.environ)
         write_launchers(changes, prefix, state, recipes)
         return [*warnings, *_shortcomings(prefix, state)]
-    if plan.has_users_packages and changes.changed:
+    earlier = read_state(prefix)
+    if earlier and not plan.moved_from and (changes.changed or _forgets(earlier, state)):
         if _changes_the_stack(plan, recipes):  # The root links the wheels' libraries and headers.
-            sync_tree(
-                changes, prefix.own / state.backend, backend_named(state.backend).toolchains.root(prefix, state, system)
-            )
+            root = backend_named(state.backend).toolchains.root(prefix, state, system)
+            sync_tree(changes, prefix.own / state.backend, root)
         write_activation(changes, state, prefix)
-    elif stored := read_state(prefix):
-        write_activation(changes, stored, prefix)  # An earlier release may have written its files.
     return []
+
+
+def _forgets(earlier: State, state: State) -> bool:
+    """Whether a package is no longer wanted, which counts as a change though it stays."""
+    before, after = (
+        {found.name for found in s.intent.wanted.requirements} if s.intent else set() for s in (earlier, state)
+    )
+    return bool(before - after)
 
 
 def _shortcomings(prefix: Prefix, state: State) -> Iterator[str]:
@@ -178,11 +208,8 @@ def _shortcomings(prefix: Prefix, state: State) -> Iterator[str]:
         )
 
 
-def _unpack_the_rest(changes: Transaction, pack: PackSource, prefix: Prefix, conda: Conda) -> None:
+def _unpack_the_rest(changes: Transaction, pack: PackSource, prefix: Prefix) -> None:
     assert prefix.site
-    present = {f"{p.name} =={p.version} {p.data.get('build')}" for p in read_conda_packages(prefix.path).values()}
-    if not present.issuperset(pack.conda.get("", ())):
-        conda.change_environment(install=pack.conda[""])
     for name, target in pack.links.items():
         _refuse_if_outside(prefix, name, (prefix.site / name).parent)
         changes.link(prefix.site / name, target)

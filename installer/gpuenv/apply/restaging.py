@@ -11,13 +11,18 @@ from gpuenv.plan.model import Plan
 
 def staged_whole(stage: Callable[[], Staged | None], plan: Plan, uv: Uv) -> Staged | None:
     """Stage wheels, and once more if any arrive damaged. Installed files are hard links to those in uv's cache."""
-    _evict(uv, emptied_files(read_distributions(plan.prefix.site).values(), plan.packages.replace))
+    evict_damaged(plan, uv)
     staged = stage()
     damaged = emptied_files(staged.incoming.values()) if staged else {}
     if not damaged:
         return staged
     _evict(uv, damaged)
     return stage()
+
+
+def evict_damaged(plan: Plan, uv: Uv) -> None:
+    """Take the damaged packages that the plan replaces out of uv's cache, which also gives uv their metadata."""
+    _evict(uv, emptied_files(read_distributions(plan.prefix.site).values(), plan.packages.replace))
 
 
 def _evict(uv: Uv, names: Collection[str]) -> None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Container, Mapping
 
-from gpuenv.apply.brought import read_brought, record_brought
 from gpuenv.apply.wheels import Staged, remove_distributions
 from gpuenv.clients.conda import Conda
+from gpuenv.environment.brought import BROUGHT_FILE, brought_record, read_brought
 from gpuenv.environment.conda_records import CondaPackage, owner_of, read_conda_packages
 from gpuenv.environment.distributions import Distribution, all_records, normalise, read_distributions
 from gpuenv.environment.emptied import emptied_files
@@ -26,7 +26,7 @@ def swap_wheels(changes: Transaction, prefix: Prefix, wheels: Staged, conda: Con
     warnings = _remove_outgoing(changes, prefix, wheels, conda, progress)
     _remove_develop_links(changes, prefix, wheels.incoming)
     changes.merge(wheels.folder, prefix.path)
-    record_brought(changes, prefix, brought)
+    changes.write(prefix.own / BROUGHT_FILE, brought_record(prefix, brought))
     return [*warnings, *(f"{text}, which is no longer met" for text in wheels.newly_unmet)]
 
 

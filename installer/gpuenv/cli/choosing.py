@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuenv.environment.prefix import chosen_path
 from gpuenv.errors import Refusal
 
-_COMMAND = re.compile(r"`gpuenv (fix|install|add|undo|verify|doctor|run|status|clean)\b([^`]*)`")
+_COMMAND = re.compile(r"`gpuenv (fix|install|add|remove|why|lock|undo|verify|doctor|run|status|clean)\b([^`]*)`")
 
 
 def chosen(options: argparse.Namespace) -> Path:

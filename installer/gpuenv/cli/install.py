@@ -20,7 +20,7 @@ from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments, depth_of
 from gpuenv.cli.plans import activation_command, plan_json, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
-from gpuenv.cli.requests import install_goal, mention_of_files
+from gpuenv.cli.requests import OwnLock, goal_of_flags, install_goal, mention_of_files, own_lock
 from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
 from gpuenv.environment.conda_names import existing_environment
@@ -31,11 +31,13 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.model.goal import Goal
 from gpuenv.model.vendors import CPU, VENDORS
+from gpuenv.packs.from_lock import plan_from_lock
 from gpuenv.packs.manifest import read_pack
 from gpuenv.packs.planning import plan_from_pack
 from gpuenv.plan.model import Plan
 from gpuenv.wording import some_of
 from gpuenv.workflows.changing import carry_out, verify_change
+from gpuenv.workflows.explaining import installed_as, not_installed
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.planning import plan_install, refuse_if_blocked
 
@@ -103,27 +105,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    goal = install_goal(options)
-    path, system, stream = path_to_change(options), System(), sys.stderr if options.json else sys.stdout
+    lock = own_lock(options)
+    goal = goal_of_flags(options) if lock else install_goal(options)
+    path, system = path_to_change(options), System()
     check_installable(read_prefix(path))
-    if _names_nothing(options, goal):
+    if not lock and _names_nothing(options, goal):
         return _install_nothing(options, path)
-    situation = gather(path, goal, system, reset=options.reset or options.from_pack is not None)
+    situation = gather(path, goal, system, reset=bool(options.reset or lock or options.from_pack is not None))
     _hint(options, situation)
-    if options.from_pack is None:
-        plan = plan_install(situation, depth_of(options))
-    else:
-        plan = _plan_from_pack(situation, options.from_pack)
+    plan = _plan(situation, lock, options)
     if options.dry_run or options.resolve:
         return show_dry_run(plan, options)
-    print_plan(plan, stream, in_full=options.verbose, variables=options.verbose)
+    _show_and_ask(plan, situation, options)
+    return _install(plan, situation, system, options)
+
+
+def _plan(situation: Situation, lock: OwnLock | None, options: argparse.Namespace) -> Plan:
+    if lock:
+        return plan_from_lock(situation, *lock)
+    if options.from_pack is not None:
+        return _plan_from_pack(situation, options.from_pack)
+    for name in situation.goal.upgrade_packages:
+        is_wanted = any(requested.name == name for requested in situation.requirements)
+        if (
+            not is_wanted
+            and not situation.goal.project
+            and not installed_as(name, situation.environment, situation.recipes)
+        ):
+            raise not_installed(name, situation.environment)
+    return plan_install(situation, depth_of(options))
+
+
+def _show_and_ask(plan: Plan, situation: Situation, options: argparse.Namespace) -> None:
+    print_plan(plan, sys.stderr if options.json else sys.stdout, in_full=options.verbose, variables=options.verbose)
     refuse_if_blocked(plan, situation, launching=not options.no_launch)
     warn(*plan.notes.warnings)
-    if not options.yes:
-        stack = (*FRAMEWORK.family, *situation.recipes.names("gpu-stack"))
-        ask_before_replacing_condas(plan, situation.environment, {*named_packages(options.names), *stack})
-    if not options.yes and not _agreed(plan, situation):
+    if options.yes:
+        return
+    stack = (*FRAMEWORK.family, *situation.recipes.names("gpu-stack"))
+    ask_before_replacing_condas(plan, situation.environment, {*named_packages(options.names), *stack})
+    if not _agreed(plan, situation):
         raise GpuenvError("the plan was not agreed to", "Nothing was changed.")
+
+
+def _install(plan: Plan, situation: Situation, system: System, options: argparse.Namespace) -> int:
     with showing_progress() as progress:
         change = carry_out(plan, situation, system, progress, "install")
         if not change.changed:
@@ -175,9 +200,8 @@ def _agreed(plan: Plan, situation: Situation) -> bool:
     if edited := [str(edit.path) for edit in plan.project_edits if edit.after != edit.before and not edit.is_lock]:
         return confirmed(f"Make this edit to {' and '.join(edited)}?")
     moving = {*plan.packages.replace, *(package.name for package in (plan.lock.incoming if plan.lock else ()))}
-    at_stake = [name for name in sorted(moving) if name in situation.environment.distributions]
-    at_stake = [name for name in at_stake if name == FRAMEWORK.name]
-    return not at_stake or not on_a_terminal() or confirmed(f"Replace the installed {some_of(at_stake)}?")
+    is_at_stake = FRAMEWORK.name in moving & situation.environment.distributions.keys()
+    return not is_at_stake or not on_a_terminal() or confirmed(f"Replace the installed {FRAMEWORK.name}?")
 
 
 def _plan_from_pack(situation: Situation, place: str) -> Plan:

@@ -6,18 +6,23 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 from urllib.parse import urlsplit
 
+from packaging.requirements import Requirement
+
 from gpuenv.cli.common import print_json, warn
 from gpuenv.cli.terminal import show
-from gpuenv.environment.distributions import name_of
+from gpuenv.environment.distributions import name_of, read_distributions
+from gpuenv.environment.graph import Graph
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.model.lock import Lock
+from gpuenv.model.activation import Activation
+from gpuenv.model.lock import Lock, Locked
 from gpuenv.model.project import ProjectEdit
 from gpuenv.plan.model import Plan
-from gpuenv.privacy import without_credentials, without_login
+from gpuenv.privacy import expanded, without_credentials, without_login
+from gpuenv.rules.pins import bracketed
 from gpuenv.wording import counted, size_in_words
 
 
@@ -56,7 +61,7 @@ def plan_json(plan: Plan) -> dict[str, object]:
 
 def _roots(plan: Plan) -> list[str]:
     pinned = set(map(name_of, plan.packages.requirements))
-    roots = plan.workload.roots
+    roots = plan.workload.roots if plan.solution else ()
     return [
         without_credentials(str(requested)) for requested in roots if requested.name not in pinned or requested.extras
     ]
@@ -64,26 +69,42 @@ def _roots(plan: Plan) -> list[str]:
 
 def _packages_json(plan: Plan) -> list[dict[str, object]]:
     assert plan.lock
-    further = plan.workload.sources.extra_indexes
-    listed: list[dict[str, object]] = []
-    for package in plan.lock.packages.values():
-        server = urlsplit(package.url).netloc
-        index = (
-            package.origin
-            or package.index
-            or next((url for url in further if server and urlsplit(without_login(url)).netloc == server), None)
-        )
-        facts = {"index": index and without_credentials(index), "size": None if package.stays else package.size}
-        listed.append(
-            {
-                "name": package.name,
-                "version": package.version,
-                **facts,
-                "installed": package.stays,
-                "from_source": package.from_source,
-            }
-        )
-    return listed
+    requirers = _requirers(plan, plan.lock)
+    return [
+        {
+            "name": package.name,
+            "version": package.version,
+            "index": _index_of(package, plan.workload.sources.extra_indexes),
+            "size": None if package.stays else package.size,
+            "installed": package.stays,
+            "from_source": package.from_source,
+            "required_by": sorted(requirers[package.name]),
+        }
+        for package in plan.lock.packages.values()
+    ]
+
+
+def _requirers(plan: Plan, lock: Lock) -> dict[str, Sequence[str]]:
+    """A lock that was only made to be installed does not tell, and the installed packages do."""
+    if any(package.required_by for package in lock.packages.values()):
+        return {name: package.required_by for name, package in lock.packages.items()}
+    installed = read_distributions(plan.prefix.site)
+    applied = {
+        n: installed[n] for n, p in lock.packages.items() if n in installed and p.version in ("", installed[n].version)
+    }
+    roots = [
+        *plan.packages.requirements,
+        *(root.name + bracketed(root.extras) for root in plan.workload.roots if root.name),
+    ]
+    graph = Graph(applied, plan.prefix.python or "", map(Requirement, roots))
+    return {name: [edge.requirer for edge in graph.requirers(name)] for name in lock.packages}
+
+
+def _index_of(package: Locked, further: Sequence[str]) -> str | None:
+    server = urlsplit(package.url).netloc
+    on_that_server = (url for url in further if server and urlsplit(without_login(expanded(url))).netloc == server)
+    index = package.origin or package.index or next(on_that_server, None)
+    return index and without_credentials(index)
 
 
 def _download_size(lock: Lock) -> int:
@@ -103,27 +124,36 @@ def _download_line(lock: Lock) -> str:
 
 def print_plan(plan: Plan, stream: TextIO, in_full: bool, variables: bool = False) -> None:
     """The choices; `in_full`, also what they lead to. Warnings go to standard error."""
-    prefix = plan.prefix
-    kind = {"conda": "conda environment", "system": "Python in"}.get(prefix.kind or "", "venv")
-    lines = [
-        f"Plan for the {'' if read_prefix(prefix.path).kind else 'new '}{kind} {prefix.path} (Python {prefix.python})"
-    ]
-    if remembered := plan.remembered.as_flags():
-        lines.append(f"  remembered: {' '.join(remembered)}")
-    lines += (f"  {reason}" for reason in plan.notes.reasons)
-    if plan.lock and plan.lock.incoming:
-        lines.append(f"  {_download_line(plan.lock)}")
-    elif plan.packages.size_mb:
-        lines.append(
-            "  disk: about "
-            f"{size_in_words(plan.packages.size_mb * 10**6)}{' and the packages' if plan.has_users_packages else ''}"
-        )
     sections = _sections(plan) if in_full else {}
     if not variables and (pinned := sections.pop("Variables", None)):
         sections[f"Activation sets {counted(len(pinned), 'variable')}"] = ["-v lists them"]
+    lines = [_heading(plan), *(f"  {line}" for line in _choices(plan))]
     for title, items in sections.items():
         lines += [title, *(f"  {item}" for item in items)] if items else []
     show(without_credentials("\n".join(lines)), stream)
+    print_project_edits(plan, stream)
+
+
+def _heading(plan: Plan) -> str:
+    prefix = plan.prefix
+    kind = {"conda": "conda environment", "system": "Python in"}.get(prefix.kind or "", "venv")
+    return (
+        f"Plan for the {'' if read_prefix(prefix.path).kind else 'new '}{kind} {prefix.path} (Python {prefix.python})"
+    )
+
+
+def _choices(plan: Plan) -> Iterator[str]:
+    if remembered := plan.remembered.as_flags():
+        yield f"remembered: {' '.join(remembered)}"
+    yield from plan.notes.reasons
+    if plan.lock and plan.lock.incoming:
+        yield _download_line(plan.lock)
+    elif plan.packages.size_mb:
+        more = " and the packages" if plan.has_users_packages else ""
+        yield f"disk: about {size_in_words(plan.packages.size_mb * 10**6)}{more}"
+
+
+def print_project_edits(plan: Plan, stream: TextIO) -> None:
     for edit in (edit for edit in plan.project_edits if edit.after != edit.before):
         print(without_credentials(_difference(edit)), file=stream, flush=True)
 
@@ -146,26 +176,30 @@ def _by_origin(plan: Plan) -> dict[str, list[str]]:
 
 
 def _sections(plan: Plan) -> dict[str, Sequence[str]]:
-    packages, activation = plan.packages, plan.state.activation
-    limits = (*packages.constraints, *plan.workload.constraints)
-    channels = plan.state.intent.channels if plan.state.intent else ()
-    barred = [line.removesuffix("<0") for line in limits if line.endswith("<0")]
     sections: dict[str, Sequence[str]] = {
         "Passed over": plan.notes.passed_over,
         **{f"From {origin}": requirements for origin, requirements in _by_origin(plan).items()},
-        f"From {', '.join(channels) or 'conda-forge'}": plan.conda_specs,
+        f"From {', '.join(plan.channels) or 'conda-forge'}": plan.conda_specs,
         "Bundles": plan.bundles,
-        "Removed first": packages.replace,
-        "Constraints": [line for line in limits if not line.endswith("<0")],
-        "Kept out": [", ".join(barred)] if barred else (),
+        "Removed first": plan.packages.replace,
+        **_limit_sections((*plan.packages.constraints, *plan.workload.constraints)),
         "Resolved": [f"{p.name} {p.version}" for p in plan.lock.incoming] if plan.lock else (),
     }
-    if not plan.pins:
-        return sections
-    return sections | {
-        "Variables": [
-            f"{n}{' gains ' if n in activation.prepends else '='}{v}" for n, v in activation.pinned().items()
-        ],
+    return sections | _activation_sections(plan.state.activation) if plan.pins else sections
+
+
+def _limit_sections(limits: Sequence[str]) -> dict[str, Sequence[str]]:
+    barred = [line.removesuffix("<0") for line in limits if line.endswith("<0")]
+    return {
+        "Constraints": [line for line in limits if not line.endswith("<0")],
+        "Kept out": [", ".join(barred)] if barred else (),
+    }
+
+
+def _activation_sections(activation: Activation) -> dict[str, Sequence[str]]:
+    variables = activation.pinned().items()
+    return {
+        "Variables": [f"{name}{' gains ' if name in activation.prepends else '='}{value}" for name, value in variables],
         "Cleared at activation": [name for name in activation.clears if name in activation.stale],
         "Dropped at activation": [
             f"{name}: {entry}" for name, entries in activation.drops.items() for entry in entries

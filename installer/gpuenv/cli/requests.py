@@ -2,8 +2,10 @@
 
 import argparse
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.cli.choosing import chosen
@@ -23,9 +25,31 @@ from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter
 from gpuenv.model.project import Selection
 from gpuenv.model.requested import RequirementSet
+from gpuenv.packs.lock_table import LockTable, read_table
+from gpuenv.textfiles import read_toml
 from gpuenv.workflows.projects import in_project, remembered_project
 
 _REQUIREMENT_FILES = ("pyproject.toml", "requirements.txt", "environment.yml", "environment.yaml", "pylock.toml")
+
+
+class OwnLock(NamedTuple):
+    data: Mapping[str, Any]
+    table: LockTable
+    path: Path
+
+
+def own_lock(options: argparse.Namespace) -> OwnLock | None:
+    """The lock of gpuenv's that is to be reproduced. Beside other packages or choices, it is a list of pins like any."""
+    if len(options.requirement) != 1 or not options.requirement[0].lower().endswith(".toml"):
+        return None
+    goal = goal_of_flags(options)
+    chooses = replace(goal.intent, index_url=None, pypi_only=False) != Intent() or goal.upgrade or goal.upgrade_packages
+    if chooses or any((options.names, options.editable, options.project, options.from_pack)):
+        return None
+    path = Path(os.path.abspath(options.requirement[0]))
+    data = read_toml(path, limit_mb=64)
+    table = read_table(data, path)
+    return OwnLock(data, table, path) if table else None
 
 
 def install_goal(options: argparse.Namespace) -> Goal:
@@ -33,7 +57,7 @@ def install_goal(options: argparse.Namespace) -> Goal:
     conda_files = [name for name in options.requirement if is_conda_file(name)]
     if len(conda_files) + bool(options.project) > 1:
         raise Refusal("--project and each environment.yml describe a whole environment", "Name one of them.")
-    goal = _from_flags(options)
+    goal = goal_of_flags(options)
     if conda_files:
         goal = _with_conda_file(goal, options, Path(conda_files[0]))
     elif options.project:
@@ -43,7 +67,7 @@ def install_goal(options: argparse.Namespace) -> Goal:
     return with_package_flags(options, replace(goal, conda=goal.conda or options.name is not None))
 
 
-def _from_flags(options: argparse.Namespace) -> Goal:
+def goal_of_flags(options: argparse.Namespace) -> Goal:
     intent = Intent(
         backend=options.backend,
         arch=",".join(options.arch) if options.arch else None,

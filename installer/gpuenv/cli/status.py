@@ -10,6 +10,7 @@ from gpuenv.cli.terminal import show
 from gpuenv.doctor.examination import inspect
 from gpuenv.environment.bundles import read_bundles
 from gpuenv.environment.prefix import read_prefix
+from gpuenv.environment.solution_file import read_solution
 from gpuenv.facts.inspection import Inspection
 from gpuenv.host.system import System
 from gpuenv.journal import history, log
@@ -59,6 +60,7 @@ def _facts(inspection: Inspection) -> dict[str, Any]:
         "archs": inspection.targets,
         "torch": installed.version if installed else None,
         "requirements": [without_credentials(str(requested)) for requested in intent.wanted.requirements],
+        "relaxed": [relaxation._asdict() for relaxation in read_solution(prefix).relaxed],
         "remembered": replace(intent, wanted=RequirementSet()).as_flags(),
         "gpus": [f"{label} ({gpu.arch or 'unknown arch'})" for gpu, label in gpus_in_words(inspection.host.gpus)],
         "builds": [*([str(installed)] if installed else []), *map(str, inspection.gpu_packages), *read_bundles(prefix)],
@@ -79,6 +81,7 @@ def _rows(facts: Mapping[str, Any]) -> dict[str, str]:
     return {
         "Environment": f"{facts['env']} ({facts['kind']}, Python {facts['python']}){moved}",
         "Asked for": asked or ("this machine's GPUs" if facts["managed"] else "nothing: gpuenv has not set it up"),
+        **({"Gave way": "; ".join(map(_relaxation, facts["relaxed"]))} if facts["relaxed"] else {}),
         "Backend": " for ".join(filter(None, (facts["backend"] or "none", ", ".join(facts["archs"])))),
         "GPUs": "; ".join(facts["gpus"]) or "none on this machine",
         "Builds": ", ".join(facts["builds"]) or "none",
@@ -87,3 +90,7 @@ def _rows(facts: Mapping[str, Any]) -> dict[str, str]:
         "History": f"{', '.join(facts['history'])}; `gpuenv undo` reverses the last" if facts["history"] else "none",
         "Disk": f"{size_in_words(disk['environment'])}, of which history is {size_in_words(disk['history'])}",
     }
+
+
+def _relaxation(facts: Mapping[str, str]) -> str:
+    return f"{facts['asked']} to {facts['got']} ({facts['why']})"

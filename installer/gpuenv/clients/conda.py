@@ -31,9 +31,11 @@ class Conda:
         environ: Mapping[str, str],
         progress: Progress,
         pack: PackSource | None = None,
+        exact: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
+        """`exact` has, by the folder of a private prefix, the very packages to take in place of a solve."""
         self._changes, self._environ, self._progress = changes, environ, progress
-        self._pack = pack
+        self._pack, self._exact = pack, exact or {}
         # They describe the target, so that a machine with no GPU solves as the target would.
         kernel = re.split(r"[^\d.]", os.uname().release)[0].strip(".") or "0"
         self._virtual = {"__unix": "0", "__linux": kernel, "__glibc": glibc, **virtual}
@@ -46,7 +48,7 @@ class Conda:
         self._progress.step(f"{'Unpacking' if self._pack else 'Downloading'} {', '.join(specs)}")
         check_space(folder, folder, size_mb, False, self._environ)
         draft = self._changes.scratch()
-        self._rattler(draft, folder, self._pack.conda.get(folder.name, specs) if self._pack else specs, ())
+        self._rattler(draft, folder, self._exact.get(folder.name, specs), ())
         _conceal_records(draft)
         (draft / _SPECS_FILE).write_text(wanted)
         return draft

@@ -12,7 +12,7 @@ from gpuenv.host.toolkits import TOOLKIT_KINDS
 from gpuenv.model.host import Toolkit
 from gpuenv.model.problem import BY_FIX, Problem, Severity
 from gpuenv.model.vendors import RUNTIME_TITLES
-from gpuenv.rules.arch_flag import list_fault
+from gpuenv.solve.arch_flag import list_fault
 
 
 def stray_toolkits(inspection: Inspection) -> Iterator[Problem]:

@@ -1,6 +1,8 @@
 """The files that a uv.lock names for the packages which uv has selected from it."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,20 @@ def selected_packages(
     for entry in parse_toml(text, project.lock_file).get("package", ()):
         if entry["name"] in versions and versions[entry["name"]] in ("", entry.get("version")):
             entries[entry["name"]].append(entry)
-    return {name: _locked(name, versions[name], _for(target, own), project, target) for name, own in entries.items()}
+    requirers = _requirers(entry for own in entries.values() for entry in own)
+    return {
+        name: replace(_locked(name, versions[name], _for(target, own), project, target), required_by=requirers[name])
+        for name, own in entries.items()
+    }
+
+
+def _requirers(entries: Iterable[Table]) -> dict[str, tuple[str, ...]]:
+    found: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    for entry in entries:
+        further = (*entry.get("optional-dependencies", {}).values(), *entry.get("dev-dependencies", {}).values())
+        for name in {need["name"] for needs in (entry.get("dependencies", ()), *further) for need in needs}:
+            found[name] += (entry["name"],)
+    return found
 
 
 def _for(target: WheelTarget, entries: list[Table]) -> Table | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpuenv.json_texts import map_texts
-from gpuenv.privacy import without_credentials
+from gpuenv.privacy import masked
 
 _MASK = "****"
 _WORD = re.compile(r'[^\s"]+')
@@ -36,16 +36,15 @@ class Credentials:
         return map_texts(data, lambda text: _REFERENCE.sub(self._look_up, text))
 
     def _hide_text(self, text: str) -> str:
-        if without_credentials(text) == text:
+        if masked(text) == text:
             return text
         return _WORD.sub(lambda word: self._hide_word(word[0]), text)
 
     def _hide_word(self, word: str) -> str:
-        masked = without_credentials(word)
-        if masked == word:
+        if (covered := masked(word)) == word:
             return word
-        host = "".join(_HOST.findall(masked)[:1])
-        shown = masked.split(_MASK)
+        host = "".join(_HOST.findall(covered)[:1])
+        shown = covered.split(_MASK)
         hidden = re.fullmatch("(.*?)".join(map(re.escape, shown)), word)
         if not hidden:
             return self._refer_to(word, host)

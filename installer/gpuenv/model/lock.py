@@ -27,6 +27,8 @@ class Locked:
     exact: bool = False
     """No other file will do, so it is not asked for by name."""
     editable: bool = False
+    required_by: tuple[str, ...] = ()
+    """The packages that depend on it, where a list of all packages was asked for."""
     tells_needs: bool = True
     """False for a source package whose dependencies are known only once it is built."""
 

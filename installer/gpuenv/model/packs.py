@@ -24,6 +24,5 @@ class PackSource:
     """Everything comes from this folder, with no network. The fields are those of the pack's manifest."""
 
     folder: Path
-    conda: dict[str, tuple[str, ...]]
     links: dict[str, str]
     bundles: dict[str, InstalledBundle]

@@ -38,6 +38,8 @@ class Requested:
     """The file on the command line, where that one includes `origin`."""
     reason: str = field(default="", compare=False)
     """Where it comes from in words, for a requirement that gpuenv makes or rewrites."""
+    brought_for: str = field(default="", compare=False)
+    """The package that needs it and does not declare it."""
 
     @property
     def provenance(self) -> str:

@@ -12,9 +12,9 @@ from gpuenv.model.intent import Intent
 from gpuenv.model.needs import Driver, Needs
 from gpuenv.model.state import State
 from gpuenv.model.vendors import CPU
-from gpuenv.rules.arch_flag import ArchList
 from gpuenv.rules.evidence import backend_from_gpus
 from gpuenv.rules.lines import line_of
+from gpuenv.solve.arch_flag import ArchList
 from gpuenv.solve.selection import first_fit, names_release, stacks_of
 
 

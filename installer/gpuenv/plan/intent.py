@@ -10,8 +10,8 @@ from gpuenv.model.intent import Intent
 from gpuenv.model.requested import RequirementSet
 from gpuenv.model.vendors import BackendName
 from gpuenv.plan.inference import infer_intent
-from gpuenv.rules.arch_flag import parse_archs
 from gpuenv.rules.evidence import BACKEND_VARIABLE, backend_from_gpus, backend_from_variables
+from gpuenv.solve.arch_flag import parse_archs
 
 
 def recall(situation: Situation) -> Situation:
@@ -46,18 +46,15 @@ def _still_standing(stored: Intent, flags: Intent) -> Intent:
     if flags.index_url or flags.pypi_only:
         gone |= {"index_url", "pypi_only"}
     parts = {part.name: getattr(stored, part.name) for part in fields(Intent) if part.name not in gone}
-    return replace(Intent(**parts), wanted=_wishes_standing(stored.wanted, flags))
+    return replace(Intent(**parts), wanted=_requirements_standing(stored.wanted, flags))
 
 
-def _wishes_standing(stored: RequirementSet, flags: Intent) -> RequirementSet:
+def _requirements_standing(stored: RequirementSet, flags: Intent) -> RequirementSet:
     """The framework's flags overrule the earlier pins of its stack, and so does a new pin of it."""
     stored = stored.without_lines_of(flags.wanted.files)
     renamed = {key for requested in flags.wanted.requirements for key in (requested.name, requested.location) if key}
     if flags.release or flags.no_framework or FRAMEWORK.name in renamed:
         renamed.update(FRAMEWORK.family)
-    renamed -= {w.name for w in stored.requirements if w.index} - {
-        *FRAMEWORK.family
-    }  # Its successor inherits the index.
     return replace(
         stored, requirements=tuple(w for w in stored.requirements if renamed.isdisjoint((w.name, w.location)))
     )

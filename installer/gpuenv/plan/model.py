@@ -1,5 +1,6 @@
 """What comes out of planning."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpuenv.model.intent import Intent
@@ -29,7 +30,11 @@ class Plan:
     pins: bool = True
     """False for a change of packages alone, which leaves the toolchain as it is."""
     solution: Solution | None = None
-    """None where the packages come from a pack."""
+    """None where the packages come from a pack or a lock."""
+    workload: Workload = field(default_factory=Workload)
+    lock: Lock | None = None
+    exact_conda: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The conda packages of a pack or a lock, by private prefix. The environment's own are under the empty name."""
     pack: PackSource | None = None
     bundles: tuple[str, ...] = ()
     bundle_url: str | None = None
@@ -39,16 +44,13 @@ class Plan:
     """Where the venv's scripts still point."""
 
     @property
-    def workload(self) -> Workload:
-        return self.solution.workload if self.solution else Workload()
-
-    @property
-    def lock(self) -> Lock | None:
-        return self.solution.lock if self.solution else None
-
-    @property
     def has_users_packages(self) -> bool:
-        return bool(self.solution and self.solution.context.situation.requested)
+        return bool(self.workload.roots or (self.solution and self.solution.context.situation.requested))
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The user's conda channels."""
+        return self.state.intent.channels if self.state.intent else ()
 
     @property
     def project(self) -> Project | None:

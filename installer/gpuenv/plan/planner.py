@@ -10,7 +10,8 @@ from gpuenv.plan.guard import is_guarded
 from gpuenv.plan.intent import storable
 from gpuenv.plan.model import Plan
 from gpuenv.plan.variables import Pinned, plan_activation, with_opened_libraries
-from gpuenv.rules.arch_flag import ArchList
+from gpuenv.solve.arch_flag import ArchList
+from gpuenv.solve.packages import leaving_for_good
 from gpuenv.solve.selection import names_release
 from gpuenv.solve.solution import Solution
 
@@ -19,8 +20,7 @@ def plan_for(solution: Solution) -> Plan:
     context, situation, notes = solution.context, solution.context.situation, Notebook(solution.notes)
     pins = context.goal.toolchain != "untouched"
     state = _pinned_state(solution, notes) if pins else _state_as_it_is(solution)
-    opened = {c.requirement.package.module_of(c.requirement.name): c.variant.opens for c in solution.workload.variants}
-    state = replace(state, activation=with_opened_libraries(state.activation, solution.prefix, opened))
+    state = replace(state, activation=with_opened_libraries(state.activation, solution.prefix, _opened(solution)))
     return Plan(
         solution.prefix,
         state,
@@ -32,15 +32,32 @@ def plan_for(solution: Solution) -> Plan:
         remembered=context.goal.remembered,
         pins=pins,
         solution=solution,
+        workload=solution.workload,
+        lock=solution.lock,
         moved_from=situation.moved_from if pins else None,
     )
+
+
+def _opened(solution: Solution) -> dict[str, tuple[str, ...]]:
+    """By module, the libraries that the solution's GPU packages open by name. One that leaves opens none."""
+    known = solution.context.situation.recipes.packages_by_name
+    leaving = (known[name] for name in _leaving_for_good(solution) if name in known)
+    opened: dict[str, tuple[str, ...]] = {package.module_of(name): () for name, package in leaving}
+    for choice in solution.workload.variants:
+        opened[choice.requirement.package.module_of(choice.requirement.name)] = choice.variant.opens
+    return opened
+
+
+def _leaving_for_good(solution: Solution) -> set[str]:
+    return leaving_for_good(solution.context.situation, solution.packages)
 
 
 def _state_as_it_is(solution: Solution) -> State:
     """That of an environment which gpuenv has not set up is only for this run."""
     situation, backend, prefix = solution.context.situation, solution.context.targets.backend, solution.prefix
     installed, state = situation.installed, situation.environment.state
-    build = installed.version if installed and installed.backend == backend else None
+    stays = installed and installed.backend == backend and installed.package not in _leaving_for_good(solution)
+    build = installed.version if installed and stays else None
     if not state:
         return State(backend, (), (), False, build, None, Activation(str(prefix.path), prefix.kind or "venv"))
     return replace(state, build=build, intent=_lasting_intent(solution))

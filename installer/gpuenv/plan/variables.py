@@ -13,8 +13,8 @@ from gpuenv.facts.situation import Situation
 from gpuenv.model import archs
 from gpuenv.model.activation import ACTIVE, ACTIVE_BACKEND, LIBRARY_PATH, Activation, DeviceMask
 from gpuenv.model.prefix import Prefix
-from gpuenv.rules.arch_flag import ArchList, list_fault
 from gpuenv.rules.evidence import BACKEND_VARIABLE
+from gpuenv.solve.arch_flag import ArchList, list_fault
 
 _SEARCHED_ANYWAY = ("/usr", "/usr/bin")
 _ABOUT_THE_GPU = ("{override}", "{dxg}")

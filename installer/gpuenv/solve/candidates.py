@@ -85,7 +85,8 @@ def rank_candidates(context: Context, discoveries: Discoveries) -> list[Candidat
 
 def _with_other_pythons(context: Context, discoveries: Discoveries) -> list[list[Candidate]]:
     rankings = []
-    for version in _OTHER_PYTHONS:
+    # The stack alone may take the newest. Other packages are most often built for a somewhat older one.
+    for version in _OTHER_PYTHONS if context.situation.requested else sorted(_OTHER_PYTHONS, reverse=True):
         other = context.with_python(version, f"Python {version}: nothing fits Python {context.python.version}")
         with contextlib.suppress(Conflict):
             rankings.append(_ranked(other, discoveries))
@@ -154,8 +155,8 @@ def _is_replaced_unasked(choice: VariantChoice) -> bool:
 def needs_beside(context: Context, choices: Iterable[VariantChoice]) -> Needs:
     """With what the installed packages need of a stack, but for those that this run moves or finds a variant for."""
     situation, needs = context.situation, context.needs
-    staying = situation.standing.keys() - _moving(context, choices)
-    demands = {name: limit for name, limit in needs.demands.items() if name in staying}
+    moving = needs.demands if context.goal.project else _moving(context, choices)
+    demands = {name: limit for name, limit in needs.demands.items() if name not in moving}
     return replace(needs, demands=demands, lines={} if situation.requested else needs.lines)
 
 

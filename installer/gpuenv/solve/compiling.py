@@ -17,15 +17,16 @@ from gpuenv.clients.uv import Uv
 from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.lock import Locked
+from gpuenv.model.prefix import Prefix
 from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.privacy import with_addresses_revealed, without_credentials, without_login
 from gpuenv.rules.ranges import within
-from gpuenv.solve.context import Context
 from gpuenv.textfiles import read_toml
 
 _FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
 _FAILED_NAMELESS = re.compile(r"^error: (The build backend returned|Failed to \w+ requirements from)", re.MULTILINE)
-_INDEX_ANNOTATION = re.compile(r"(?m)^([\w.-]+)==.*\n +# from (\S+)")
+_ANNOTATED = re.compile(r"(?m)^([\w.-]+)(?:==| @ ).*\n((?: +#.*\n)*)")
+_REQUIRER = re.compile(r"(?m)# (?:via |  )([\w.-]+)(?: \(.*\))?$")
 
 
 class Unsolved(GpuenvError):
@@ -65,6 +66,8 @@ class Question:
     """It is for every system and Python, and not for the environment's."""
     tells_indexes: bool = False
     """The answer is to say which index each package comes from, which takes a second run."""
+    tells_requirers: bool = False
+    """The same for who requires it."""
 
 
 class Resolution(NamedTuple):
@@ -73,9 +76,8 @@ class Resolution(NamedTuple):
 
 
 class Resolver:
-    def __init__(self, context: Context, folder: Path) -> None:
-        self.folder, prefix = folder, context.situation.environment.prefix
-        self.target = WheelTarget(context.python.version, context.needs.machine, context.needs.glibc)
+    def __init__(self, target: WheelTarget, prefix: Prefix, folder: Path) -> None:
+        self.target, self.folder = target, folder
         self._interpreter = str(prefix.interpreter) if prefix.python else sys.executable
 
     def stand_ins(self) -> StandIns:
@@ -89,12 +91,21 @@ class Resolver:
         outcome = self._compile(uv, question, folder, "--output-file", folder / "pylock.toml")
         entries = read_toml(folder / "pylock.toml", limit_mb=64).get("packages", ())
         packages = {entry["name"]: _locked(entry, folder, self.target) for entry in entries}
-        if question.tells_indexes:
-            pins = [f"{p.name}==={p.version}" for p in packages.values() if not p.direct]
-            pinned = replace(question, constraints=[*question.constraints, *pins])
-            listing = self._compile(uv, pinned, folder, "--emit-index-annotation", "--no-annotate").stdout
-            packages |= {name: replace(packages[name], index=url) for name, url in _INDEX_ANNOTATION.findall(listing)}
+        if question.tells_indexes or question.tells_requirers:
+            packages = self._annotated(uv, question, folder, packages)
         return Resolution(packages, dropped_extras(outcome))
+
+    def _annotated(self, uv: Uv, question: Question, folder: Path, packages: dict[str, Locked]) -> dict[str, Locked]:
+        """A pylock.toml of uv's names neither the indexes nor who requires whom. Its other format does."""
+        pins = [f"{package.name}==={package.version}" for package in packages.values() if not package.direct]
+        pinned = replace(question, constraints=[*question.constraints, *pins])
+        listing = self._compile(uv, pinned, folder, "--emit-index-annotation", "--annotation-style=split").stdout
+        annotated = dict(packages)
+        for name, remarks in _ANNOTATED.findall(listing):
+            index = re.search(r"# from (\S+)", remarks) if question.tells_indexes else None
+            requirers = tuple(word for word in _REQUIRER.findall(remarks) if word in packages)
+            annotated[name] = replace(packages[name], index=index[1] if index else "", required_by=requirers)
+        return annotated
 
     def _compile(self, uv: Uv, question: Question, folder: Path, *options: str | Path) -> processes.Outcome:
         outcome = uv.run(

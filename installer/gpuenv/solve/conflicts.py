@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from gpuenv.errors import Conflict, GpuenvError
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.model.builds import Build
 from gpuenv.model.requested import Requested
@@ -156,7 +157,7 @@ def refusal_for(failure: Failure, culprits: Sequence[Suspect]) -> GpuenvError:
     """Names the culprits with their origins, then gives uv's account of those alone."""
     solution = failure.solution
     account = ((failure.objection_to(culprits) if culprits else None) or failure.error).neutral
-    names = tuple(dict.fromkeys(c.requested.name for c in culprits if c.kind in ("root", "constraint")))
+    names = tuple(dict.fromkeys(culprit.requested.name for culprit in culprits if _is_a_package_to_change(culprit)))
     if len(culprits) == 1 and _is_on_no_index(culprits[0], failure):
         hint = "Nothing was changed. Check the name, and your index settings."
         return GpuenvError(f"no index has {names[0]}: {account}", hint, culprits=names)
@@ -168,6 +169,11 @@ def refusal_for(failure: Failure, culprits: Sequence[Suspect]) -> GpuenvError:
         failure.error.output,
         culprits=names,
     )
+
+
+def _is_a_package_to_change(culprit: Suspect) -> bool:
+    """A requirement or the framework, as against one of gpuenv's limits on the runtime's wheels."""
+    return culprit.kind in ("root", "constraint") or culprit.requested.name in FRAMEWORK.family
 
 
 def _is_on_no_index(culprit: Suspect, failure: Failure) -> bool:

@@ -13,6 +13,7 @@ from gpuenv.model.needs import Needs
 from gpuenv.model.notes import Notebook, Notes
 from gpuenv.model.prefix import Interpreter
 from gpuenv.model.vendors import CPU
+from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.rules.wsl import wsl_problem
 from gpuenv.solve.needs import gather_needs
 from gpuenv.solve.placement import python_to_plan_for
@@ -36,6 +37,10 @@ class Context:
     @property
     def backend(self) -> Backend:
         return backend_named(self.targets.backend)
+
+    @property
+    def wheel_target(self) -> WheelTarget:
+        return WheelTarget(self.python.version, self.needs.machine, self.needs.glibc)
 
     def with_python(self, version: str, reason: str) -> "Context":
         """The same for a new environment with another Python."""

@@ -115,7 +115,11 @@ def _obstacle(solution: Solution, solver: Solver, name: str, newest: str) -> str
     """Ask what that release comes with when nothing else is asked for, and see what here rules that out."""
     extras = next((root.extras for root in solution.workload.roots if root.name == name), ())
     pin, needs = Requested(name, extras, f"=={newest}"), solution.context.needs
-    alone = replace(solution, workload=Workload((pin,), sources=solution.workload.sources), packages=Packages())
+    alone = replace(
+        solution,
+        workload=Workload((pin,), sources=solution.workload.sources, left_out=frozenset()),
+        packages=Packages(),
+    )
     try:
         brings = solver.exactly(alone, {}).packages
     except Unsolved:

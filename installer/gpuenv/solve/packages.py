@@ -189,7 +189,7 @@ def _index_of_installed(situation: Situation) -> str | None:
 
 def _orphaned_needs(situation: Situation, packages: Packages) -> Iterator[str]:
     """Warnings for the packages that stay and require one that leaves for good."""
-    environment, leaving = situation.environment, _leaving_for_good(situation, packages)
+    environment, leaving = situation.environment, leaving_for_good(situation, packages)
     for dist in environment.distributions.values() if leaving else ():
         for need in dist.requirements(environment.prefix.python or ""):
             if normalise(need.name) in leaving and dist.name not in packages.replace:
@@ -199,7 +199,8 @@ def _orphaned_needs(situation: Situation, packages: Packages) -> Iterator[str]:
                 )
 
 
-def _leaving_for_good(situation: Situation, packages: Packages) -> set[str]:
+def leaving_for_good(situation: Situation, packages: Packages) -> set[str]:
+    """Those that the goal removes and does not ask for again."""
     goal = situation.goal
     if goal.stack == "rebuilt" or goal.project:
         return set()

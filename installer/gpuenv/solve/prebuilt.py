@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.situation import Situation
 from gpuenv.model.requested import Requested
-from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.solve.candidates import Candidate
 from gpuenv.solve.context import Discoveries
 from gpuenv.solve.listings import Listings, PrebuiltWheel
@@ -44,9 +43,7 @@ class PrebuiltWheels:
         return {name: self._best(index, Requested(name), solution) for name in sdk.wheels}
 
     def _best(self, index: str, requested: Requested, solution: Solution) -> PrebuiltWheel | None:
-        context = solution.context
-        target = WheelTarget(context.python.version, context.needs.machine, context.needs.glibc)
-        return self._listings.best(index, requested, solution.stack, target.accepts)
+        return self._listings.best(index, requested, solution.stack, solution.context.wheel_target.accepts)
 
 
 def _asked(choice: VariantChoice, name: str) -> Requested:

@@ -37,13 +37,13 @@ def solve(situation: Situation, depth: Depth) -> Solution:
             return search.with_newest_packages(search.run())
     solution = draft(rank_candidates(context, Discoveries())[0], Discoveries())
     solution = with_project(solution, solution.context.situation, {})
-    return locked(solution) if depth == "listed" else solution
+    return locked(solution, lists_all=True) if depth == "listed" else solution
 
 
-def locked(solution: Solution) -> Solution:
+def locked(solution: Solution, lists_all: bool = False) -> Solution:
     """Lock a solution in which no package had a say. There is nothing else to try, so a failure is final."""
     with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
-        return with_lock(solution, Solver(solution.context, Path(folder)).stack_alone(solution))
+        return with_lock(solution, Solver(solution.context, Path(folder), lists_all).stack_alone(solution))
 
 
 class _Search:
@@ -155,13 +155,13 @@ class _Search:
 
     def _solver(self, context: Context) -> Solver:
         if (python := context.python.version) not in self._solvers:
-            self._solvers[python] = _solver_for(context, self._folder)
+            self._solvers[python] = _solver_for(context, self._folder, self._lists_all)
         return self._solvers[python]
 
 
-def _solver_for(context: Context, folder: Path) -> Solver:
+def _solver_for(context: Context, folder: Path, lists_all: bool) -> Solver:
     if not context.goal.project or context.goal.project.tool != "uv":
-        return Solver(context, folder)
+        return Solver(context, folder, lists_all)
     from gpuenv.solve.uv_project import ProjectSolver  # tomlkit is slow to import.
 
     return ProjectSolver(context, folder)

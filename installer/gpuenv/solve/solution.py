@@ -55,8 +55,8 @@ class Workload:
     """The environment has them all, and the stack, so there is nothing to resolve."""
     relaxed: tuple[str, ...] = ()
     """The packages whose pins have given way."""
-    left_out: frozenset[str] = frozenset()
-    """The packages to drop from a file that uv reads itself, while the culprits of a conflict are looked for."""
+    left_out: frozenset[str] | None = None
+    """Set while the culprits of a conflict are looked for: the packages to drop from a file that uv reads itself."""
 
     @property
     def constraints(self) -> tuple[str, ...]:

@@ -18,13 +18,14 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
 from gpuenv.model.lock import Locked
 from gpuenv.model.requested import Requested
-from gpuenv.privacy import revealed, with_login_of, without_login
+from gpuenv.privacy import with_login_of, without_login
 from gpuenv.progress import Progress
 from gpuenv.solve.compiling import Question, Resolver, Unbuilt, Unsolved
 from gpuenv.solve.context import Context
 from gpuenv.solve.holding import guarded_names
 from gpuenv.solve.listings import PrebuiltWheel
-from gpuenv.solve.solution import Solution, Workload
+from gpuenv.solve.solution import Solution
+from gpuenv.solve.unread import UnreadSources
 from gpuenv.solve.users_packages import UsersPackages
 from gpuenv.versions import numbers
 from gpuenv.wording import some_of
@@ -42,8 +43,10 @@ class Solved(NamedTuple):
 
 
 class Solver:
-    def __init__(self, context: Context, folder: Path) -> None:
-        self._situation, self.resolver = context.situation, Resolver(context, folder)
+    def __init__(self, context: Context, folder: Path, lists_all: bool = False) -> None:
+        """With `lists_all`, a lock also says who requires whom."""
+        self._situation, self._lists_all = context.situation, lists_all
+        self.resolver = Resolver(context.wheel_target, context.situation.environment.prefix, folder)
         self._prefix, self._environ = context.situation.environment.prefix.path, context.situation.environ
         self._newest: dict[tuple[str, str | None], Locked] = {}
         self._users = UsersPackages(context.situation, self.resolver)
@@ -91,14 +94,15 @@ class Solver:
         """The vendor's part is resolved on the vendor's index alone, and then bound."""
         workload, packages = solution.workload, solution.packages
         stand_ins, vendor = self._stand_ins(solution, leaving=prebuilt), self._from_vendor(solution)
-        for url in (*(package.url for package in vendor.values()), *(wheel.url for wheel in prebuilt.values())):
+        for url in (*map(_with_its_hash, vendor.values()), *(wheel.url for wheel in prebuilt.values())):
             stand_ins.link(with_login_of(packages.index or "", url))
         bound = self._only_there(vendor) | {name: str(wheel.version) for name, wheel in prebuilt.items()}
         question = Question(
-            [*map(str, self._roots(solution)), *map(_as_this_very_build, packages.requirements)],
+            [*map(str, self._roots(solution)), *_as_these_very_builds(packages.requirements, solution)],
             [*workload.constraints, *packages.constraints, *(f"{name}=={version}" for name, version in bound.items())],
             workload.excludes,
             workload.preferences,
+            tells_requirers=self._lists_all and workload.left_out is None,
         )
         solved = self._solve(solution, question, stand_ins, prebuilt)
         origins = {name: packages.index for name in vendor if self._is_vendors(vendor[name], solved, bound)}
@@ -125,10 +129,10 @@ class Solver:
         held = (f"{name}=={version}" for name, version in self._only_there(vendor).items())
         preferences = {**solution.workload.preferences, **{name: found.version for name, found in vendor.items()}}
         question = Question(
-            list(map(_as_this_very_build, packages.pypi)), [*packages.constraints, *held], (), preferences
+            _as_these_very_builds(packages.pypi, solution), [*packages.constraints, *held], (), preferences
         )
         try:
-            solved = self._solve(solution, question, stand_ins, vendor)
+            solved = self._solve(solution, replace(question, tells_requirers=self._lists_all), stand_ins, vendor)
         except Unsolved as failure:
             raise cannot_install(packages.pypi, None, failure) from None
         moved = {n: p for n, p in solved.packages.items() if n not in vendor or vendor[n].version != p.version}
@@ -155,6 +159,7 @@ class Solver:
             [*packages.constraints, *(line for line in constraints if name_of(line) in FRAMEWORK.family)],
             preferences={name: dist.version for name, dist in staying.items()},
             links=stand_ins.places(),
+            tells_requirers=self._lists_all and not self._situation.requested,
         )
         answer = self.resolver.ask(Uv(self._prefix, self._environ, Progress(), index=packages.index), question)
         return {n: p for n, p in answer.packages.items() if n not in staying or staying[n].version != p.version}
@@ -192,63 +197,32 @@ class Solver:
 
     def _solve(self, solution: Solution, question: Question, stand_ins: StandIns, prebuilt: Collection[str]) -> Solved:
         """A source package that cannot tell its needs yet gets a stand-in, or is left for the install."""
-        workload = solution.workload
         bound = self._users.bound(solution, besides=prebuilt)
-        compiled = (
-            choice for choice in workload.variants if choice.compiles and choice.distribution not in bound.requirements
-        )
-        sources = {p.distribution: self.newest(solution, str(replace(p.root(()), extras=()))) for p in compiled}
-        sources = {name: replace(source, tells_needs=False) for name, source in sources.items()}
-        for source in sources.values():
-            stand_ins.add(source.name, source.version)
+        unread = UnreadSources(stand_ins, self._compiled(solution, besides=bound.requirements))
         question = replace(
             question,
-            constraints=[
-                *question.constraints,
-                *(f"{s.name}=={s.version}" for s in sources.values()),
-                *self._users_constraints(),
-            ],
+            constraints=[*question.constraints, *unread.pins(), *self._users_constraints()],
             options=[f"--only-binary={name}" for name in _never_compiled(self._situation.recipes)],
         )
-        unread: list[Requested] = []
-        needs_framework = False
         for _ in range(_MOST_UNBUILT):
-            left_out = {str(requested) for requested in unread}
-            roots = [*workload.sources.options, *(root for root in question.roots if root not in left_out)]
+            roots = [*solution.workload.sources.options, *unread.others(question.roots)]
             try:
                 answer = self._users.ask(solution, replace(question, roots=roots), stand_ins, bound)
+                return Solved(
+                    unread.within(answer.packages), tuple(unread.places), unread.needs_framework, answer.dropped_extras
+                )
             except Unbuilt as failure:
                 if failure.message.partition("==")[0] in bound.requirements:
                     raise build_failure(failure.output) from None
-                if failure.message:
-                    self._set_aside(failure, workload, stand_ins, sources, unread)
-                    said = failure.output
-                else:
-                    failing = self._traced(failure, solution, unread)
-                    unread += failing
-                    said = "\n".join(failing.values())
-                needs_framework |= bool(re.search(rf"\b{FRAMEWORK.name}\b", said))
-                continue
-            packages = {
-                n: sources[n] if n in sources and sources[n].version == p.version else p
-                for n, p in answer.packages.items()
-            }
-            return Solved(packages, tuple(unread), needs_framework, answer.dropped_extras)
+                unread.set_aside(failure, solution.workload.roots, lambda found: self._failure_alone(solution, found))
         raise GpuenvError(
             f"over {_MOST_UNBUILT} source packages cannot tell their needs", "Add them in smaller groups."
         )
 
-    def _traced(self, failure: Unbuilt, solution: Solution, unread: Sequence[Requested]) -> dict[Requested, str]:
-        """The folders and URLs that fail, with uv's output. uv names none that has not told its name yet."""
-        suspects = [
-            requested for requested in solution.workload.roots if requested.location and requested not in unread
-        ]
-        outputs = {requested: output for requested in suspects if (output := self._failure_alone(solution, requested))}
-        # If none fails alone, the empty stand-in of an installed build tool got into the build.
-        outputs = outputs or {requested: failure.output for requested in suspects if not requested.name}
-        if not outputs:
-            raise build_failure(failure.output)
-        return outputs
+    def _compiled(self, solution: Solution, besides: Container[str]) -> list[Locked]:
+        """The releases of the GPU packages that are to be compiled, whose setup scripts cannot run yet."""
+        choices = (c for c in solution.workload.variants if c.compiles and c.distribution not in besides)
+        return [self.newest(solution, str(replace(choice.root(()), extras=()))) for choice in choices]
 
     def _failure_alone(self, solution: Solution, requested: Requested) -> str | None:
         try:
@@ -257,36 +231,19 @@ class Solver:
             return failure.output
         return None
 
-    @staticmethod
-    def _set_aside(
-        failure: Unbuilt, workload: Workload, stand_ins: StandIns, sources: dict[str, Locked], unread: list[Requested]
-    ) -> None:
-        name, pinned, version = failure.message.partition("==")
-        place = failure.message.rpartition(" @ ")[2]
-        located = [
-            w
-            for w in workload.roots
-            if w.location
-            and w not in unread
-            and (w.name == name.partition(" ")[0] or without_login(revealed(w.location)).startswith(place))
-        ]
-        if located:
-            # One folder may lie in another, or begin with its name.
-            unread.append(min(located, key=lambda requested: len(requested.location)))
-        elif pinned and name not in sources:
-            sources[name] = Locked(name, version, from_source=True, tells_needs=False)
-            stand_ins.add(name, version)
-        else:
-            raise build_failure(failure.output)
-
     def _users_constraints(self) -> list[str]:
         return users_constraints(self._prefix, guarded_names(self._situation.recipes), self._environ)
 
 
-def _as_this_very_build(requirement: str) -> str:
+def _with_its_hash(package: Locked) -> str:
+    """A link without one would make uv download the file to work it out."""
+    return f"{package.url}#{package.hashes[0].replace(':', '=')}" if package.hashes else package.url
+
+
+def _as_these_very_builds(requirements: Iterable[str], solution: Solution) -> list[str]:
     """`==2.16.0` would also take 2.16.0+cpu from one of the user's further indexes."""
-    found = re.fullmatch(r"([\w.-]+)==([\d.]+)", requirement)
-    return f"{found[1]}==={found[2]}" if found and found[1] in FRAMEWORK.family else requirement
+    coming = "|".join(name for name in FRAMEWORK.family if name not in solution.staying)
+    return [re.sub(rf"^({coming})==([\d.]+)$", r"\1===\2", requirement) for requirement in requirements]
 
 
 def _with_origins(solved: Solved, origins: Mapping[str, str | None]) -> Solved:

@@ -10,7 +10,6 @@ from gpuenv.facts.packages import Present, gpu_packages
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.requested import Requested
 from gpuenv.model.vendors import CPU, VENDORS
-from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.solve.context import Context, Discoveries
 from gpuenv.solve.variants import GpuRequirement
 
@@ -53,7 +52,7 @@ def sort_requirements(context: Context, discoveries: Discoveries) -> SortedRequi
 
 
 def _applying(requirements: Iterable[Requested], context: Context) -> tuple[Requested, ...]:
-    target = WheelTarget(context.python.version, context.needs.machine, context.needs.glibc)
+    target = context.wheel_target
     return tuple(requested for requested in requirements if target.meets(requested.marker))
 
 

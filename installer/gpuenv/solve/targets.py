@@ -12,8 +12,8 @@ from gpuenv.model.goal import Targets
 from gpuenv.model.host import Gpu, Host
 from gpuenv.model.notes import Notebook
 from gpuenv.model.vendors import CPU, VENDOR_TITLES, VENDORS, BackendName
-from gpuenv.rules.arch_flag import ArchList, parse_archs
 from gpuenv.rules.evidence import BackendChoice, backend_from_evidence
+from gpuenv.solve.arch_flag import ArchList, parse_archs
 
 
 def choose_targets(situation: Situation) -> Targets:

@@ -60,7 +60,7 @@ class ProjectSolver(Solver):
     def _solve(self, solution: Solution, question: Question, stand_ins: StandIns, prebuilt: Collection[str]) -> Solved:
         """For the probe, which locks for this machine alone and is thrown away."""
         project, workload = self._project, solution.workload
-        free = {*FRAMEWORK.family, *workload.relaxed, *prebuilt}
+        free = {*FRAMEWORK.family, *workload.relaxed, *(workload.left_out or ()), *prebuilt}
         documents = open_documents(project)
         for document in documents.values():
             drop_requirements(document, free)
@@ -80,7 +80,9 @@ class ProjectSolver(Solver):
             return self._solve(solution, question, stand_ins, prebuilt)
 
     def exactly(self, solution: Solution, prebuilt: Mapping[str, PrebuiltWheel]) -> Solved:
-        """With the very edit that will be written."""
+        """With the very edit that will be written, unless only a part of the project is in question."""
+        if solution.workload.left_out is not None:
+            return super().exactly(solution, prebuilt)
         origins = self._origins_of(solution, prebuilt)
         resolved = {name: replace(p, origin=solution.packages.index) for name, p in self._from_vendor(solution).items()}
         resolved |= {name: Locked(name, str(wheel.version), origin=origins[name]) for name, wheel in prebuilt.items()}
@@ -112,7 +114,8 @@ class ProjectSolver(Solver):
         project, target = self._project, self.resolver.target
         copy = ScratchProject(project, self._with_unread(texts), self.resolver.folder)
         uv = copy.uv(self._prefix, self._as_activated())
-        upgrade = ["--upgrade"] if self._situation.goal.upgrade else []
+        goal = self._situation.goal
+        upgrade = ["--upgrade"] if goal.upgrade else [f"--upgrade-package={name}" for name in goal.upgrade_packages]
         locking = copy.run(uv, "lock", f"--python={self._interpreter}", *upgrade, links=links)
         if "Failed to parse entry" in locking.stderr:
             raise unreadable(project.folder, locking.stderr)
@@ -158,7 +161,7 @@ class ProjectSolver(Solver):
 
     def _can_wait_for_the_framework(self, name: str) -> bool:
         situation = self._situation
-        is_coming = not (situation.installed or situation.goal.adding or situation.intent.no_framework)
+        is_coming = not (situation.installed or situation.goal.stack == "installed" or situation.intent.no_framework)
         return is_coming and name not in self._unread
 
     @cached_property

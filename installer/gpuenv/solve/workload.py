@@ -79,9 +79,8 @@ def _libraries(variants: Sequence[VariantChoice]) -> Iterator[Requested]:
     needs = [(choice, choice.variant.requires) for choice in variants if not choice.served]
     needs += ((choice, choice.variant.build.headers) for choice in variants if choice.compiles)
     for choice, texts in needs:
-        yield from (
-            replace(parse_requirement(text), reason=f"gpuenv brings it for {choice.distribution}") for text in texts
-        )
+        reason = f"gpuenv brings it for {choice.distribution}"
+        yield from (replace(parse_requirement(text), reason=reason, brought_for=choice.distribution) for text in texts)
 
 
 def _takes_part(choice: VariantChoice, situation: Situation) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from gpuenv.apply.conda_variables import settle_variables
 from gpuenv.apply.executor import Applied, apply_plan, install_conda_first
+from gpuenv.apply.restaging import evict_damaged
+from gpuenv.clients.uv import Uv
 from gpuenv.doctor.audit import audit
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.environment.facts import read_environment
@@ -15,7 +17,7 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
 from gpuenv.inputs.projects import project_around
-from gpuenv.journal.transaction import transaction
+from gpuenv.journal.transaction import Transaction, transaction
 from gpuenv.model.activation import ACTIVE
 from gpuenv.model.problem import Problem
 from gpuenv.plan.model import Plan
@@ -41,18 +43,7 @@ class Change:
 def carry_out(plan: Plan, situation: Situation, system: System, progress: Progress, command: str) -> Change:
     """A failure or a failed audit reverses it all."""
     with transaction(plan.prefix.path, command) as changes:
-        if plan.conda_first:
-            # What conda brings counts as installed, so the wheels are chosen only now.
-            install_conda_first(changes, plan, system, progress)
-            situation = with_environment(situation, read_environment(plan.prefix.path))
-            plan = plan_install(situation, "resolved", conda_is_done=True)
-        plan = _locked(plan, progress)
-        applied = apply_plan(changes, plan, situation.recipes, system, progress)
-        if plan.is_synced_by_uv and plan.lock and plan.lock.unread:
-            # uv can read these setup scripts, and so lock the project, only now that the framework is there.
-            plan = plan_install(with_environment(situation, read_environment(plan.prefix.path)), "resolved", True)
-            rest = apply_plan(changes, plan, situation.recipes, system, progress)
-            applied = replace(rest, incoming={**applied.incoming, **rest.incoming})
+        plan, applied = _apply(changes, plan, situation, system, progress)
         after = _afterwards(plan, situation, system)
         wanted = {requested.name for requested in plan.workload.roots}
         verdict = audit(after, plan.state, applied.incoming, wanted)
@@ -68,12 +59,34 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
     return Change(plan, changes.changed, applied, tuple(warnings), after)
 
 
-def _locked(plan: Plan, progress: Progress) -> Plan:
+def _apply(
+    changes: Transaction, plan: Plan, situation: Situation, system: System, progress: Progress
+) -> tuple[Plan, Applied]:
+    """Returns the plan as it was in the end, since some of it can be solved only once another part is in place."""
+
+    def solved_anew() -> Plan:
+        return plan_install(with_environment(situation, read_environment(plan.prefix.path)), "resolved", True)
+
+    if plan.conda_first:  # What conda brings counts as installed, so the wheels are chosen only now.
+        install_conda_first(changes, plan, system, progress)
+        plan = solved_anew()
+    plan = _locked(plan, system, progress)
+    applied = apply_plan(changes, plan, situation.recipes, system, progress)
+    if not (plan.is_synced_by_uv and plan.lock and plan.lock.unread):
+        return plan, applied
+    plan = solved_anew()  # uv can read these setup scripts, and so lock the project, now that the framework is there.
+    rest = apply_plan(changes, plan, situation.recipes, system, progress)
+    return plan, replace(rest, incoming={**applied.incoming, **rest.incoming})
+
+
+def _locked(plan: Plan, system: System, progress: Progress) -> Plan:
     """A stack alone is chosen, shown and agreed to before any index is asked."""
     if not plan.solution or plan.lock or plan.workload.met:
         return plan
     progress.step("Resolving packages")
-    return replace(plan, solution=locked(plan.solution))
+    evict_damaged(plan, Uv(plan.prefix.path, system.environ, progress))
+    solution = locked(plan.solution)
+    return replace(plan, solution=solution, lock=solution.lock)
 
 
 def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progress) -> list[StageResult]:

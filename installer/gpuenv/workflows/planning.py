@@ -3,6 +3,7 @@
 import functools
 import operator
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuenv.doctor.examination import examine, inspect
@@ -21,6 +22,7 @@ from gpuenv.privacy import without_credentials
 from gpuenv.solve.search import Depth, solve
 from gpuenv.workflows.goals import adding, installing_instead
 from gpuenv.workflows.projects import repairing_its_project
+from gpuenv.workflows.removing import removing
 
 
 def plan_install(situation: Situation, depth: Depth = "offline", conda_is_done: bool = False) -> Plan:
@@ -47,7 +49,8 @@ def plan_addition(situation: Situation, depth: Depth) -> Plan:
 
 def _advised(conflict: Conflict, situation: Situation, depth: Depth) -> GpuenvError:
     if not (command := _command_for_another_stack(situation, depth)):
-        is_uvs = bool(conflict.output)  # It was found by resolving, which is a failed step and not bad usage.
+        # A conflict that only resolving finds is a failed step, unless it is one with the environment's framework.
+        is_uvs = bool(conflict.output) and FRAMEWORK.name not in conflict.culprits
         return GpuenvError(conflict.message, conflict.hint, culprits=conflict.culprits) if is_uvs else conflict
     return Refusal(
         conflict.message,
@@ -73,6 +76,12 @@ def _command_for_another_stack(situation: Situation, depth: Depth) -> str | None
 
 def _stack_of(state: State) -> tuple[object, ...]:
     return state.build, state.toolchain and (state.toolchain.kind, state.toolchain.version)
+
+
+def plan_removal(situation: Situation, names: Sequence[str], depth: Depth) -> Plan:
+    situation, remarks = removing(situation, names)
+    plan = plan_for(solve(situation, depth))
+    return replace(plan, notes=plan.notes._replace(warnings=(*remarks, *plan.notes.warnings)))
 
 
 def plan_fix(situation: Situation, system: System, depth: Depth = "offline") -> tuple[list[Problem], Plan | None]:

@@ -41,7 +41,8 @@ def in_project(goal: Goal, project: Project, prefix: Path, environ: Mapping[str,
     goal = replace(goal, intent=goal.intent.admitted())  # The project's files may stand for its secrets.
     project = with_additions(project, goal.intent.wanted, prefix, environ)
     intent = replace(goal.intent, wanted=declared(project), project=ProjectLink.between(prefix, project))
-    return replace(goal, intent=intent.admitted(), project=project, nearest=goal.nearest or has_given_way(project))
+    intent = replace(intent, nearest=intent.nearest or has_given_way(project))
+    return replace(goal, intent=intent.admitted(), project=project)
 
 
 def repairing_its_project(situation: Situation, repair: Repair) -> Situation | None:

@@ -11,10 +11,10 @@ import platformdirs
 from filelock import FileLock, Timeout
 from packaging.requirements import Requirement
 
-from gpuenv.apply.brought import read_brought
 from gpuenv.apply.wheels import remove_distributions
 from gpuenv.backends import backend_named
 from gpuenv.clients.uv import Uv
+from gpuenv.environment.brought import read_brought
 from gpuenv.environment.bundles import read_bundles
 from gpuenv.environment.distributions import Distribution, follow, matches
 from gpuenv.facts.extensions import libraries_of

@@ -9,7 +9,6 @@ from gpuenv.inputs.projects import declared
 from gpuenv.model.lock import Locked
 from gpuenv.model.project import Project
 from gpuenv.model.requested import Requested
-from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.rules.ranges import within
 from gpuenv.solve.projects.pins import ProjectPin, project_pins
 from gpuenv.solve.projects.uv import uv_texts
@@ -25,7 +24,7 @@ def edited_texts(
         return uv_texts(project, solution, pins, overruled(project, solution, pins))
     from gpuenv.solve.projects.poetry import poetry_texts  # poetry-core is slow to import.
 
-    here = WheelTarget(solution.prefix.python or "", situation.target_hosts[0].machine, solution.glibc)
+    here = solution.context.wheel_target
     return poetry_texts(
         project, solution, pins, [w for w in overruled(project, solution, pins) if here.meets(w.marker)]
     )

@@ -9,8 +9,7 @@ from gpuenv.facts.situation import Situation
 from gpuenv.inputs.projects import declared, locked_versions, users_part
 from gpuenv.model.lock import Lock, Locked
 from gpuenv.model.project import Project
-from gpuenv.privacy import needed_variables
-from gpuenv.solution.intent import storable
+from gpuenv.privacy import admitted, needed_variables
 from gpuenv.solve.solution import Solution
 
 
@@ -37,10 +36,8 @@ def with_project(solution: Solution, situation: Situation, locked_texts: Mapping
 
 def _remembering(solution: Solution, edited: Project) -> Solution:
     """The environment remembers what the files say after the edit, which is what the next run reads."""
-    if not solution.state.intent:
-        return solution
-    intent = storable(replace(solution.state.intent, wanted=declared(edited)).admitted())
-    return replace(solution, state=replace(solution.state, intent=intent))
+    situation = solution.context.situation.intending(wanted=declared(edited).with_addresses(admitted))
+    return replace(solution, context=replace(solution.context, situation=situation))
 
 
 def _warned_of_secrets(solution: Solution, project: Project) -> Solution:

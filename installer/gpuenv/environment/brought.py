@@ -4,7 +4,6 @@ import json
 from collections.abc import Container
 
 from gpuenv.environment.distributions import Distribution, read_distributions
-from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
 from gpuenv.records import SCHEMA
 
@@ -22,10 +21,10 @@ def read_brought(prefix: Prefix) -> set[str]:
     return {name for name in stamps.keys() & installed.keys() if stamps[name] == _stamp(installed[name])}
 
 
-def record_brought(changes: Transaction, prefix: Prefix, names: Container[str]) -> None:
-    """Record that these are now gpuenv's, as far as they are installed."""
+def brought_record(prefix: Prefix, names: Container[str]) -> str:
+    """The text which records that these are now gpuenv's, as far as they are installed."""
     stamps = {dist.name: _stamp(dist) for dist in read_distributions(prefix.site).values() if dist.name in names}
-    changes.write(prefix.own / BROUGHT_FILE, json.dumps({"schema": SCHEMA, "distributions": stamps}, indent=2) + "\n")
+    return json.dumps({"schema": SCHEMA, "distributions": stamps}, indent=2) + "\n"
 
 
 def _stamp(dist: Distribution) -> str:
