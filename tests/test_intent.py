@@ -109,7 +109,7 @@ def test_fix_mends_only_the_script_of_an_environment_for_another_machine(machine
     (env / "bin/activate").write_text("# mine\n")
     assert machine.json("fix", "--yes", "--env", env)["toolchain"]["version"] == "11.8"
     changed = {name for name, facts in files_of(env).items() if before.get(name) != facts and "history" not in name}
-    assert changed == {"bin/activate", "bin/activate.before-gpuenv"}
+    assert changed == {"bin/activate", "etc/gpuenv/around.sh"}
 
 
 def test_doctor_and_fix_go_by_the_named_driver_and_release(machine, env, index, pypi, tmp_path):

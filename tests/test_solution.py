@@ -12,10 +12,13 @@ from packaging.pylock import Pylock
 from uv import find_uv_bin
 
 from gpuenv.solve.conflicts import smallest_failing
-from gpuenv.textfiles import read_toml
+from gpuenv.textfiles import parse_toml, read_toml
 from support.machines import Machine, files_of
 from support.tools import activated, check, from_pypi, plain_venv, uv_install, versions
 from support.wheels import Index, build_wheel
+
+
+TOY_TOOLKIT = ("include/cuda.h", "include/cuda_runtime.h", "lib/libcudart.so.13", "bin/nvcc")
 
 
 @pytest.fixture
@@ -113,10 +116,14 @@ def test_why_leads_back_to_the_line_and_needs_no_index(machine, env, gpuenv, ins
     install("-r", "r.txt")
     uv_install(env / "bin/python", "--default-index", packages.url, "mine")
     asked = len(packages.requests) + len(index.requests)
-    assert "lib 1 requires deep<2 (for app, r.txt:2)" in gpuenv("why", "DEEP").stdout
+    assert "lib 1 requires deep<2 (needed by app, asked for by r.txt:2)" in gpuenv("why", "DEEP").stdout
     assert said(gpuenv("why", "app", "--json"))["requested"] == [{"requirement": "app", "origin": "r.txt:2"}]
     torch = gpuenv("why", "torch").stdout
-    assert "model 1 requires torch (r.txt:3)" in torch and index.url in torch and "it fits the packages" in torch
+    assert (
+        "model 1 requires torch (asked for by r.txt:3)" in torch
+        and index.url in torch
+        and "it fits the packages" in torch
+    )
     assert "not gpuenv's choice" in gpuenv("why", "mine").stdout
     assert "not installed" in gpuenv("why", "fancy", status=2).stderr
     assert len(packages.requests) + len(index.requests) == asked
@@ -162,6 +169,21 @@ def test_a_lock_makes_the_environment_again_without_solving(machine, env, lock, 
 def test_uv_installs_a_lock(env, lock, tmp_path):
     uv_install(plain_venv(tmp_path / "other") / "bin/python", "-r", lock)
     assert versions(tmp_path / "other") == versions(env)
+
+
+@pytest.mark.slow
+def test_a_wheel_from_a_local_folder_is_locked_by_its_address_if_the_index_has_the_same(
+    gpuenv, install, packages, tmp_path
+):
+    (folder := tmp_path / "wheels").mkdir()
+    shutil.copy(packages.folder / "mine/mine-1-py3-none-any.whl", folder)
+    build_wheel(folder, "fancy", "9", {"ours.py": ""})
+    build_wheel(folder, "only-here", "1")
+    install("--no-torch", "mine", "fancy", "only-here", PIP_FIND_LINKS=str(folder))
+    result = gpuenv("lock", "-o", "-")
+    places = {entry["name"]: set(entry["wheels"][0]) for entry in parse_toml(result.stdout, folder)["packages"]}
+    assert "url" in places["mine"] and "path" in places["fancy"] & places["only-here"]
+    assert "fancy, only-here: from this machine's disk" in result.stderr
 
 
 @pytest.mark.downloads
@@ -234,9 +256,10 @@ def test_one_package_is_upgraded_with_only_what_it_must(env, gpuenv, install, pa
 @pytest.fixture
 def card(machine, pypi):
     """With toy wheels for the compiler, so that verification fails."""
-    parts = ("nvcc", "crt", "nvvm", "cudart", "cccl")
+    parts = ("nvcc", "crt", "nvvm", "cudart", "cccl", "nvrtc", "cublas", "curand", "cufft")
+    files = {f"nvidia/cu13/{name}": "" for name in TOY_TOOLKIT}
     for version in ("13.0.3", "13.2.2"):
-        pypi.add("cuda-toolkit", version, requires=[f'pip; extra == "{part}"' for part in parts])
+        pypi.add("cuda-toolkit", version, files, requires=[f'pip; extra == "{part}"' for part in parts])
     return machine.add_nvidia("RTX 4090", 0x2684, 89).nvidia_driver("595.45")
 
 
@@ -261,9 +284,12 @@ def test_a_bare_install_after_packages_that_open_libraries_changes_nothing(card,
     for name, version in (("ctranslate2", "4.9.0"), ("nvidia-cublas-cu12", "12.9"), ("nvidia-cudnn-cu12", "9.20")):
         pypi.add(name, version)
     pypi.add("onnxruntime", "1.32.0")
-    card.gpuenv("install", "faster-whisper", "onnxruntime-gpu", "--no-launch", "--pypi-only", "--env", env, status=None)
+    pypi.add("nvidia-cudnn-cu13", "9.20")
+    command = ("install", "--no-launch", "--pypi-only", "--force", "--env", env)
+    result = card.gpuenv(*command, "faster-whisper", "onnxruntime-gpu", status=1)
+    assert "Verifying" in result.stderr, result.output
     assert len(json.loads((env / "etc/gpuenv/state.json").read_text())["activation"]["preloads"]) > 1
-    assert not card.json("install", "--no-launch", "--pypi-only", "--env", env, status=None)["changed"]
+    assert not card.json(*command, status=1)["changed"]
 
 
 @pytest.mark.slow

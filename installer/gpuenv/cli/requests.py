@@ -39,7 +39,7 @@ class OwnLock(NamedTuple):
 
 
 def own_lock(options: argparse.Namespace) -> OwnLock | None:
-    """The lock of gpuenv's that is to be reproduced. Beside other packages or choices, it is a list of pins like any."""
+    """The lock of gpuenv's that is to be reproduced. Beside other packages or choices, it is only a list of pins."""
     if len(options.requirement) != 1 or not options.requirement[0].lower().endswith(".toml"):
         return None
     goal = goal_of_flags(options)

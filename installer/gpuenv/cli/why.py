@@ -48,7 +48,7 @@ def _as_json(found: Explanation) -> dict[str, object]:
 def _lines(found: Explanation, in_full: bool) -> Iterator[str]:
     yield f"{found.name} {found.version}: {found.source}"
     yield "Who needs it"
-    yield from (f"  {asked}: {asked.provenance}" for asked in found.requested)
+    yield from (f"  {asked}: {_asked(asked.provenance)}" for asked in found.requested)
     shown = found.required_by if in_full else found.required_by[:_MOST_REQUIRERS]
     yield from (f"  {_in_words(requirer)}" for requirer in shown)
     if rest := [requirer.name for requirer in found.required_by[len(shown) :]]:
@@ -60,7 +60,12 @@ def _lines(found: Explanation, in_full: bool) -> Iterator[str]:
 
 
 def _in_words(requirer: Requirer) -> str:
-    steps = [*(f"for {name}" for name in requirer.through), *filter(None, [requirer.origin])]
-    return f"{requirer.name} {requirer.version} requires {requirer.requirement}" + (
-        f" ({', '.join(steps)})" if steps else ""
-    )
+    chain = [f"needed by {name}" for name in requirer.through]
+    chain += [_asked(requirer.origin)] if requirer.origin else []
+    said = f"{requirer.name} {requirer.version} requires {requirer.requirement}"
+    return f"{said} ({', '.join(chain)})" if chain else said
+
+
+def _asked(origin: str) -> str:
+    """gpuenv's own origins are sentences already."""
+    return origin if origin.startswith("gpuenv") else f"asked for by {origin}"

@@ -19,12 +19,13 @@ from gpuenv.environment.solution_file import read_solution
 from gpuenv.facts.situation import Situation
 from gpuenv.model.solved import SolvedPackage
 from gpuenv.packs.lock_table import TOOL, table_for
-from gpuenv.packs.lookup import look_up
+from gpuenv.packs.lookup import Lookup
 from gpuenv.privacy import admitted, concealed, needed_variables
 from gpuenv.progress import Progress
 from gpuenv.tomledit import inline
 from gpuenv.urls import file_name
 from gpuenv.versions import major_minor
+from gpuenv.wording import some_of
 
 
 def lock_text(situation: Situation, folder: Path, progress: Progress) -> tuple[str, list[str]]:
@@ -34,9 +35,10 @@ def lock_text(situation: Situation, folder: Path, progress: Progress) -> tuple[s
     assert state and environment.prefix.python
     wheels = [dist for name, dist in sorted(environment.distributions.items()) if not environment.conda_owns(name)]
     files = {name: package for name, package in stored.packages.items() if package.url and package.hashes}
-    if unknown := [dist for dist in wheels if dist.name not in files and _is_a_file(dist)]:
-        with tempfile.TemporaryDirectory(prefix="gpuenv-lock-") as scratch:
-            files |= look_up(unknown, situation, Path(scratch), progress)
+    with tempfile.TemporaryDirectory(prefix="gpuenv-lock-") as scratch:
+        lookup = Lookup(situation, Path(scratch), progress)
+        files |= lookup.published(files)
+        files |= lookup.files_of([dist for dist in wheels if dist.name not in files and _is_a_file(dist)])
     variables = frozenset(
         {*backend_named(state.backend).variables(situation.recipes), *situation.recipes.optional_variable}
     )
@@ -92,10 +94,11 @@ def _file_keys(file: SolvedPackage, folder: Path, inside: Mapping[str, str]) -> 
 
 
 def _place(url: str, folder: Path) -> dict[str, str]:
-    """A path counts from the lock's folder, so that the two can be handed over together."""
+    """A path inside the lock's folder counts from there, so that the two can be handed over together."""
     if not url.startswith("file:"):
         return {"url": admitted(url)}
-    return {"path": os.path.relpath(unquote(urlsplit(url).path), folder)}
+    path = Path(unquote(urlsplit(url).path))
+    return {"path": str(path.relative_to(folder) if path.is_relative_to(folder) else path)}
 
 
 def _warnings(situation: Situation, entries: Sequence[Any], text: str) -> list[str]:
@@ -106,8 +109,11 @@ def _warnings(situation: Situation, entries: Sequence[Any], text: str) -> list[s
     warnings += (
         f"an address in it needs the variable {name}, which gpuenv fills in" for name in sorted(needed_variables(text))
     )
-    for entry in entries:
-        files = (*entry.get("wheels", ()), *(entry.get(key, {}) for key in ("sdist", "archive", "directory")))
-        if path := next((file["path"] for file in files if file.get("path", "").startswith("..")), None):
-            warnings.append(f"{entry['name']} comes from {path}, which the other machine needs too")
+    if local := [entry["name"] for entry in entries if _is_elsewhere_on_disk(entry)]:
+        warnings.append(f"{some_of(local)}: from this machine's disk, so another machine needs the same paths")
     return warnings
+
+
+def _is_elsewhere_on_disk(entry: Mapping[str, Any]) -> bool:
+    files = (*entry.get("wheels", ()), *(entry.get(key, {}) for key in ("sdist", "archive", "directory")))
+    return any(os.path.isabs(file.get("path", "")) for file in files)

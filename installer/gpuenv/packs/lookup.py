@@ -24,24 +24,50 @@ from gpuenv.wording import counted, some_of
 _WAY_ON = "Nothing was written. Install it with `gpuenv add` from its index, URL or file, or uninstall it."
 
 
-def look_up(
-    dists: Sequence[Distribution], situation: Situation, folder: Path, progress: Progress
-) -> dict[str, SolvedPackage]:
-    """Each where gpuenv would take it from, and only if the file there is the one that is installed."""
-    progress.step(f"Looking up {counted(len(dists), 'package')} whose files gpuenv has no record of")
-    prefix, by_index = situation.environment.prefix, defaultdict(list)
-    resolver = Resolver(
-        WheelTarget(prefix.python or "", situation.host.machine, situation.host.glibc or ""), prefix, folder
-    )
-    for dist in dists:
-        by_index[_index_of(dist, situation)].append(dist)
-    found: dict[str, SolvedPackage] = {}
-    for index, group in by_index.items():
-        uv = Uv(prefix.path, situation.environ, progress, index, None if index else situation.intent.wanted)
-        packages = _ask(resolver, uv, group)
-        _refuse_namesakes(group, packages, situation, uv, Path(folder, f"copy-{len(found)}"))
-        found |= {name: _as_solved(package, index) for name, package in packages.items()}
-    return found
+class Lookup:
+    def __init__(self, situation: Situation, folder: Path, progress: Progress) -> None:
+        self._situation, self._folder, self._progress = situation, folder, progress
+        self._prefix, host = situation.environment.prefix, situation.host
+        self._resolver = Resolver(
+            WheelTarget(self._prefix.python or "", host.machine, host.glibc or ""), self._prefix, folder
+        )
+
+    def files_of(self, dists: Sequence[Distribution]) -> dict[str, SolvedPackage]:
+        """Each where gpuenv would take it from, and only if the file there is the one that is installed."""
+        situation, by_index = self._situation, defaultdict(list)
+        for dist in dists:
+            by_index[_index_of(dist, situation)].append(dist)
+        found: dict[str, SolvedPackage] = {}
+        for index, group in by_index.items():
+            self._progress.step(f"Looking up {counted(len(group), 'package')} whose files gpuenv has no record of")
+            uv = Uv(
+                self._prefix.path, situation.environ, self._progress, index, None if index else situation.intent.wanted
+            )
+            packages = _ask(self._resolver, uv, group)
+            _refuse_namesakes(group, packages, situation, uv, self._folder / f"copy-{len(found)}")
+            found |= {name: _as_solved(package, index) for name, package in packages.items()}
+        return found
+
+    def published(self, files: Mapping[str, SolvedPackage]) -> dict[str, SolvedPackage]:
+        """The files from a folder of wheels that PyPI has too, by their hashes, with the addresses there."""
+        local = {n: f for n, f in files.items() if f.url.startswith("file:") and not (f.is_direct or f.index)}
+        try:
+            theirs = self._on_pypi([f"{name}==={file.version}" for name, file in local.items()])
+        except GpuenvError:
+            return {}  # Their paths serve too.
+        same = (package for package in theirs if set(package.hashes) & set(local[package.name].hashes))
+        return {package.name: _as_solved(package, None) for package in same}
+
+    def _on_pypi(self, pins: list[str]) -> list[Locked]:
+        """Those that it has. One that it lacks fails the whole question, so that is asked again in halves."""
+        if not pins:
+            return []
+        uv = Uv(self._prefix.path, self._situation.environ, self._progress)
+        try:
+            return list(self._resolver.ask(uv, Question(pins, options=["--no-deps", "--no-build"])).packages.values())
+        except Unsolved:
+            half = len(pins) // 2
+            return [*self._on_pypi(pins[:half]), *self._on_pypi(pins[half:])] if half else []
 
 
 def _index_of(dist: Distribution, situation: Situation) -> str | None:

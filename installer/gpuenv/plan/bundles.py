@@ -47,26 +47,41 @@ def choose_artifact(name: str, artifacts: Sequence[Artifact], state: State, mach
     offered = [artifact for artifact in artifacts if artifact.install_kind == kind]
     if not offered:
         raise Refusal(f"this release of {name} has no {kind} bundle", "Name another release with --bundle-url.")
-    # Exactly, never by prefix: the gfx103X bundle has no code for gfx1036.
-    wanted = set(map(archs.plain, state.compile_archs))
     line = ""
     if state.toolchain and any(artifact.runtime_major for artifact in offered):
-        # The runtime is not bundled. A newer line than the environment's may be beyond the driver too.
-        offered = [artifact for artifact in offered if artifact.runtime_major <= major_of(state.toolchain.version)]
-        offered.sort(key=lambda a: (-a.runtime_major, a.coverage_class == "portable", len(a.targets), a.rank or 0))
+        offered = _on_line(offered, major_of(state.toolchain.version))
         line = f" on {Runtime(state.backend, state.toolchain.version)}"
-    if state.driver and not at_least(state.driver, _PTX_ONLY_DRIVER):
-        offered = [artifact for artifact in offered if artifact.coverage_class != "legacy"]
-    if fitting := [artifact for artifact in offered if wanted <= set(artifact.targets)]:
-        return fitting[0]
+    # Exactly, never by prefix: the gfx103X bundle has no code for gfx1036.
+    wanted, offered = set(map(archs.plain, state.compile_archs)), _for_driver(offered, state.driver)
+    for artifact in offered:
+        if wanted <= set(artifact.targets):
+            return artifact
+    raise _none_covers(name, wanted, offered, line)
+
+
+def _on_line(offered: list[Artifact], major: int) -> list[Artifact]:
+    """Best first. The runtime is not bundled, and a newer line than the environment's may be beyond the driver too."""
+    runnable = (artifact for artifact in offered if artifact.runtime_major <= major)
+    return sorted(
+        runnable, key=lambda a: (-a.runtime_major, a.coverage_class == "portable", len(a.targets), a.rank or 0)
+    )
+
+
+def _for_driver(offered: list[Artifact], driver: str | None) -> list[Artifact]:
+    if not driver or at_least(driver, _PTX_ONLY_DRIVER):
+        return offered
+    return [artifact for artifact in offered if artifact.coverage_class != "legacy"]
+
+
+def _none_covers(name: str, wanted: set[str], offered: list[Artifact], line: str) -> Refusal:
     served = {target for artifact in offered for target in artifact.targets}
     if lacking := archs.oldest_first(wanted - served):
         has = f"; its bundles cover {', '.join(sorted(served))}" if served else ""
-        raise Refusal(
+        return Refusal(
             f"no {name} bundle has code for {', '.join(lacking)}{line}{has}",
             f"Build {name} from source in the activated environment, or use its Vulkan build.",
         )
-    raise Refusal(
+    return Refusal(
         f"no single {name} bundle has code for all of {', '.join(archs.oldest_first(wanted))}",
         "Make an environment for one of them, with `gpuenv install --env DIR --arch TARGET`.",
     )

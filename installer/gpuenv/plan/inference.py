@@ -7,7 +7,7 @@ from gpuenv.backends import backend_named
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
-from gpuenv.model.builds import Stack
+from gpuenv.model.builds import Build, Stack
 from gpuenv.model.intent import Intent
 from gpuenv.model.needs import Driver, Needs
 from gpuenv.model.state import State
@@ -20,26 +20,45 @@ from gpuenv.solve.selection import first_fit, names_release, stacks_of
 
 def infer_intent(situation: Situation, state: State) -> Intent:
     """A bare `install` with it keeps the environment as it is, on the machine that it was made on."""
-    preferred = backend_from_gpus(situation.host.gpus)
-    overruled = preferred and preferred.backend != state.backend and situation.host.gpus_for(state.backend)
     intent = Intent(
-        backend=state.backend if state.backend == CPU or overruled else None,
+        backend=state.backend if _backend_was_named(situation, state) else None,
         arch=str(ArchList(state.archs, state.ptx)) if state.archs and not state.detected else None,
         devel=bool(state.toolchain and state.toolchain.kind.endswith("-devel")),
         index_url=state.index_url,
     )
-    backend = backend_named(state.backend)
     builds = FRAMEWORK.builds(state.backend, situation.host.machine, situation.recipes)
-    version = next((build.runtime.version for build in builds if build.label == state.build), None)
-    version = version or (state.toolchain.version if state.toolchain else "")
-    drivers = [None] if state.detected else [None, backend.drivers.oldest(version, state.archs, situation.recipes)]
-    releases = [None, state.build.partition("+")[0], state.build] if state.build else [None]
-    for release, driver in itertools.product(releases, drivers):
-        allowed = [build for build in builds if not release or names_release(release, build.release, build.tag)]
-        chosen = first_fit(stacks_of(allowed), _needs(situation, state, driver or state.driver), situation.recipes)
-        if chosen and _explains(chosen, state, situation.recipes):
+    for release, driver in itertools.product(_possible_releases(state), _possible_drivers(situation, state, builds)):
+        if _would_give(state, situation, builds, release, driver):
             return replace(intent, release=release, driver=driver)
     return intent
+
+
+def _backend_was_named(situation: Situation, state: State) -> bool:
+    preferred = backend_from_gpus(situation.host.gpus)
+    is_overruled = preferred and preferred.backend != state.backend and situation.host.gpus_for(state.backend)
+    return state.backend == CPU or bool(is_overruled)
+
+
+def _possible_releases(state: State) -> list[str | None]:
+    """What --torch may have been, the least telling first."""
+    return [None, state.build.partition("+")[0], state.build] if state.build else [None]
+
+
+def _possible_drivers(situation: Situation, state: State, builds: list[Build]) -> list[str | None]:
+    """What --driver may have been."""
+    if state.detected:
+        return [None]
+    version = next((build.runtime.version for build in builds if build.label == state.build), None)
+    version = version or (state.toolchain.version if state.toolchain else "")
+    return [None, backend_named(state.backend).drivers.oldest(version, state.archs, situation.recipes)]
+
+
+def _would_give(
+    state: State, situation: Situation, builds: list[Build], release: str | None, driver: str | None
+) -> bool:
+    allowed = [build for build in builds if not release or names_release(release, build.release, build.tag)]
+    chosen = first_fit(stacks_of(allowed), _needs(situation, state, driver or state.driver), situation.recipes)
+    return bool(chosen and _explains(chosen, state, situation.recipes))
 
 
 def _needs(situation: Situation, state: State, driver: str | None) -> Needs:

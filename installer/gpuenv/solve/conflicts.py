@@ -18,6 +18,11 @@ from gpuenv.solve.variants import VariantChoice
 from gpuenv.versions import numbers
 
 MOST_QUESTIONS = 60
+_ALONE = ("a package cannot be installed", "Ask for another release of it, or try another --python.")
+_TOGETHER = (
+    "the packages do not fit together",
+    "Loosen a pin, try another --python, or give the packages that collide an environment each.",
+)
 
 
 class Suspect(NamedTuple):
@@ -162,10 +167,10 @@ def refusal_for(failure: Failure, culprits: Sequence[Suspect]) -> GpuenvError:
         hint = "Nothing was changed. Check the name, and your index settings."
         return GpuenvError(f"no index has {names[0]}: {account}", hint, culprits=names)
     lines = [f"  {culprit.requested}: {culprit.requested.provenance}" for culprit in culprits]
+    what, way_out = _ALONE if len(culprits) == 1 else _TOGETHER
     return Conflict(
-        "\n".join([f"the packages do not fit together on {solution.context.needs.in_words()}:", *lines, account]),
-        "Nothing was changed. Loosen a pin, try another --python, or give the packages that collide an environment "
-        "each.",
+        "\n".join([f"{what} on {solution.context.needs.in_words()}:", *lines, account]),
+        f"Nothing was changed. {way_out}",
         failure.error.output,
         culprits=names,
     )

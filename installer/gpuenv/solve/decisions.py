@@ -72,9 +72,9 @@ def _note_variant(choice: VariantChoice, stack: Stack, chooser: VariantChooser, 
     if choice.kept:
         notes.reasons.append(f"{requirement.present} stays")
         return
-    origin = f", from {choice.index}" if choice.index else ""
-    how = f", compiled here for {', '.join(archs)}" if variant.compiled else origin
-    notes.decide(choice.distribution, f"{requirement.requested.name}: {choice.root(archs)}{how}")
+    root, how = choice.root(archs), _how_it_comes(choice, archs)
+    notes.reasons.append(f"{requirement.requested.name}: {root}{how}")
+    notes.decisions.append(Decision(choice.distribution, f"{root} is the variant for {stack.runtime}{how}"))
     if ceiling := chooser.discoveries.ceilings.get(requirement.requested.name):
         notes.decide(
             choice.distribution, f"  no later than {ceiling}, which is older than usual: your pins ask for that"
@@ -85,6 +85,12 @@ def _note_variant(choice: VariantChoice, stack: Stack, chooser: VariantChooser, 
     for other in newer[:1] if variant.below else newer[-1:]:
         if misfit := why_not(chooser, requirement, other, stack):
             notes.decide(choice.distribution, f"  not {describe(requirement, replace(other, below=''))}: {misfit.text}")
+
+
+def _how_it_comes(choice: VariantChoice, archs: Sequence[str]) -> str:
+    if choice.variant.compiled:
+        return f", compiled here for {', '.join(archs)}"
+    return f", from {choice.index}" if choice.index else ""
 
 
 def _unserved(requirement: GpuRequirement, stack: Stack, chooser: VariantChooser) -> str:

@@ -43,7 +43,7 @@ def _build_misfits(build: Build, needs: Needs, recipes: Recipes) -> Iterator[Mis
         else:
             yield misfit
     if needs.pypi_only and not build.on_pypi and not build.installed:
-        yield Misfit("index", "it is not on PyPI", "leaving out --pypi-only")
+        yield Misfit("index", "it is not on PyPI, and --pypi-only was given", "leaving out --pypi-only")
     for arch in needs.archs:
         if bad := bad_build(build.tag, arch, recipes):
             yield Misfit("known-bad", f"known to be bad on {arch}: {bad.reason}")

@@ -106,10 +106,11 @@ def _version_of(dist: Distribution, environment: Environment) -> str:
     return build.version if build else dist.version
 
 
-def _importance(edge: Edge, graph: Graph, origins: Mapping[str, str]) -> tuple[bool, int, bool, str]:
-    """What was asked for comes first, then what is nearest to that and limits the version."""
+def _importance(edge: Edge, graph: Graph, origins: Mapping[str, str]) -> tuple[bool, bool, bool, int, str]:
+    """What was asked for comes first, then what keeps the version down, then what is nearest to a request."""
     chain = graph.chain(edge.requirer)
-    return chain[-1] not in origins, len(chain), not edge.requirement.specifier, edge.requirer
+    is_cap = any(part.operator in ("==", "===", "~=", "<", "<=") for part in edge.requirement.specifier)
+    return chain[-1] not in origins, len(chain) > 1, not is_cap, len(chain), edge.requirer
 
 
 def _requirer(edge: Edge, graph: Graph, origins: Mapping[str, str], environment: Environment) -> Requirer:
@@ -140,7 +141,8 @@ def _reasons(name: str, stored: StoredSolution, environment: Environment) -> Ite
     if not (solved := stored.packages.get(name)):
         yield "no reason is recorded: it was there before, came with a build, or another tool has installed it since"
         return
-    yield from solved.reasons
+    # Of reasons with one cause, the last is the most exact.
+    yield from {reason.partition(": ")[2] or reason: reason for reason in solved.reasons}.values()
     yield from (f"it is held to {limit}" for limit in solved.limits)
     if not solved.reasons and not solved.is_direct:
         yield f"the newest that uv could fit with all the rest on {solved.date}, for Python {environment.prefix.python}"
