@@ -17,7 +17,6 @@ from support.machines import Machine, files_of
 from support.tools import activated, check, from_pypi, plain_venv, uv_install, versions
 from support.wheels import Index, build_wheel
 
-
 TOY_TOOLKIT = ("include/cuda.h", "include/cuda_runtime.h", "lib/libcudart.so.13", "bin/nvcc")
 
 
