@@ -24,6 +24,8 @@ class ParseRecipes(BuildHookInterface):
             json.dumps({path.name: tomllib.loads(path.read_text("utf-8")) for path in files}, default=str)
         )
         build_data["force_include"][str(parsed)] = "gpuenv/recipes.json"
+        # These stay files of their own, of which a command reads few or none.
+        build_data["force_include"][str(Path(self.root, "recipes/survey"))] = "gpuenv/survey"
 
     def finalize(self, version, build_data, artifact_path):
         self.scratch.cleanup()

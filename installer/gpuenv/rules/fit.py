@@ -6,7 +6,7 @@ from gpuenv.model import archs
 from gpuenv.model.builds import Line, Stack
 from gpuenv.model.needs import Misfit, Needs
 from gpuenv.model.vendors import VENDORS
-from gpuenv.rules.code import gpus_without_code, runs_on
+from gpuenv.rules.code import PTX, gpus_without_code, runs_on
 from gpuenv.rules.ranges import tag_fits, within
 from gpuenv.rules.wheel_facts import WheelFacts
 from gpuenv.versions import at_least, major_of
@@ -88,13 +88,20 @@ def _gpu_misfits(facts: WheelFacts, gpu: str, machines: Needs) -> Iterator[Misfi
 def _has_code(facts: WheelFacts, gpu: str) -> bool:
     if facts.oldest and archs.oldest_first([gpu, facts.oldest])[0] != facts.oldest:
         return False
-    return not facts.targets or not gpus_without_code(facts.targets, [gpu])
+    return not _tells_targets(facts, gpu) or not gpus_without_code(facts.targets, [gpu])
+
+
+def _tells_targets(facts: WheelFacts, gpu: str) -> bool:
+    """A wheel for several backends may show the targets of some of them alone."""
+    if len(facts.backends) < 2 or archs.backend_of(gpu) not in facts.backends:
+        return bool(facts.targets)
+    return any(archs.backend_of(code.replace(PTX, "sm_")) == archs.backend_of(gpu) for code in facts.targets)
 
 
 def _needs_ptx(facts: WheelFacts, gpu: str) -> bool:
     if gpu in facts.ptx_only:
         return True
-    return bool(facts.targets) and not any(runs_on(code, gpu) for code in facts.targets)
+    return _tells_targets(facts, gpu) and not any(runs_on(code, gpu) for code in facts.targets)
 
 
 def _driver_below(floor: str, machines: Needs) -> str | None:
@@ -116,7 +123,7 @@ def _system_misfits(facts: WheelFacts, machines: Needs) -> Iterator[Misfit]:
 
 def _runtime_misfits(facts: WheelFacts, stack: Stack) -> Iterator[Misfit]:
     runtime = stack.runtime
-    own = [line for line in facts.lines if line.backend == runtime.backend]
+    own = [line for line in facts.lines if line.backend == runtime.backend and not facts.self_contained]
     if not within(runtime.version, facts.runtime):
         yield Misfit(RUNTIME, f"it is built for {built_for(facts)}, not {runtime}")
     elif own and all(line.major not in (None, major_of(runtime.version)) for line in own):

@@ -6,7 +6,13 @@ from typing import Literal
 from gpuenv.catalog.package_entries import ANY_BACKEND, Variant
 from gpuenv.model.builds import Build, Line
 
-Source = Literal["recipe", "metadata", "binaries"]
+Source = Literal["recipe", "metadata", "survey", "binaries"]
+Code = Literal["unknown", "gpu", "maybe", "opencl", "none", "pure"]
+"""What a wheel's own binaries hold. What it depends on may still use the GPU.
+
+gpu: kernels or a vendor's runtime. maybe: they only look for a driver or for Vulkan, as both a compiler at run time and
+a video library do. opencl: OpenCL alone. none: no GPU code at all. pure: it has no binaries.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,16 +21,31 @@ class WheelFacts:
 
     sources: tuple[Source, ...]
 
+    code: Code = "unknown"
+    kernel_sources: bool = False
+    """It ships the sources of kernels, which it may compile at first use."""
     backends: tuple[str, ...] = ()
     """The backends that it has code for, of which one is enough."""
     libraries: tuple[str, ...] = ()
-    """The GPU runtime libraries that it links, such as libcudart.so.12."""
+    """The GPU libraries that it links, such as libcudart.so.12."""
+    opens: tuple[str, ...] = ()
+    """Further GPU libraries that it names for dlopen. Some may serve only an optional feature."""
     lines: tuple[Line, ...] = ()
     """The lines of runtime that it loads, of which one is enough."""
+    self_contained: bool = False
+    """It holds its runtime, so that only the driver must suit its line."""
+    toolkit: str = ""
+    """The release of the toolkit that built it, such as 12.8. Where only its PTX tells, it may be a later one."""
     runtime: str = ""
     """The releases of the runtime that it goes with, as a specifier."""
     framework: str = ""
     """The releases of the framework that it goes with, as a specifier."""
+    likely_framework: str = ""
+    """The release of the framework that was current when it was built, as a specifier. This rules nothing out."""
+    extends: str = ""
+    """The framework whose libraries it links."""
+    undeclared: bool = False
+    """Its metadata does not ask for that framework."""
     tag: str = ""
     """The local part of its version, such as cu121."""
 
