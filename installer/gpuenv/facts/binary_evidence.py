@@ -46,6 +46,11 @@ class Evidence:
         linked = {line_told_by(original_name(soname), recipes) for soname in self.links}
         return {line for line in (*linked, self.static_line) if line}
 
+    def opened_lines(self, recipes: Recipes) -> set[Line]:
+        """The lines that it opens by a versioned name. A bare name proves nothing: MPI libraries probe for those."""
+        told = {line_told_by(soname, recipes) for soname in self.opens if soname[-1].isdigit()}
+        return {line for line in told if line}
+
 
 def original_name(file_name: str) -> str:
     """A bundled library's name without the hash that auditwheel adds."""

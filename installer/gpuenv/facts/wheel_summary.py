@@ -26,9 +26,8 @@ def summarise(binaries: Sequence[Evidence], file_names: Collection[str], recipes
     backends = {backend for binary in binaries for backend in _backends(binary, recipes)}
     if not backends:
         return replace(facts, code=_code_without_backend(binaries, file_names))
-    lines, bundled = _lines(binaries, recipes), {_stem(name) for name in file_names if ".so" in name}
-    links = _from_outside((soname for binary in binaries for soname in binary.links), bundled)
-    opens = _worth_installing(_from_outside((name for binary in binaries for name in binary.opens), bundled), links)
+    lines = _lines(binaries, recipes)
+    links, opens = _needed_libraries(binaries, file_names)
     return replace(
         facts,
         code="gpu",
@@ -54,29 +53,29 @@ def _library(soname: str) -> GpuLibrary:
 
 
 def _backends(binary: Evidence, recipes: Recipes) -> set[str]:
-    """To name the driver, or a runtime of no version, proves nothing: video and MPI libraries probe for them."""
-    opened = [soname for soname in binary.opens if soname[-1].isdigit() and line_told_by(soname, recipes)]
-    used = [_library(soname) for soname in (*binary.links, *opened)]
-    backends = binary.target_backends | {library.backend for library in used if not library.general}
-    return backends | {line.backend for line in binary.bound_lines(recipes)}
+    linked = {library.backend for library in map(_library, binary.links) if not library.general}
+    lines = binary.bound_lines(recipes) | binary.opened_lines(recipes)
+    return binary.target_backends | linked | {line.backend for line in lines}
 
 
 def _code_without_backend(binaries: Sequence[Evidence], file_names: Collection[str]) -> Code:
-    interfaces = {code for binary in binaries for code in binary.interfaces}
-    probes = any(not _library(soname).general for binary in binaries for soname in binary.opens)
-    if probes or "maybe" in interfaces or any(name.endswith(_LOOSE_KERNELS) for name in file_names):
+    if any(map(_looks_for_a_gpu, binaries)) or any(name.endswith(_LOOSE_KERNELS) for name in file_names):
         return "maybe"
-    if interfaces:
+    if any(binary.interfaces for binary in binaries):
         return "opencl"
     return "none" if binaries else "pure"
+
+
+def _looks_for_a_gpu(binary: Evidence) -> bool:
+    return "maybe" in binary.interfaces or any(not _library(soname).general for soname in binary.opens)
 
 
 def _lines(binaries: Sequence[Evidence], recipes: Recipes) -> tuple[Line, ...]:
     """Those that it links. Names that it opens count only without these, as they are often fallbacks."""
     lines = {line for binary in binaries for line in binary.bound_lines(recipes)}
     linked = {line.backend for line in lines}
-    opened = {line_told_by(soname, recipes) for binary in binaries for soname in binary.opens if soname[-1].isdigit()}
-    lines |= {line for line in opened if line and line.backend not in linked}
+    for binary in binaries:
+        lines |= {line for line in binary.opened_lines(recipes) if line.backend not in linked}
     return tuple(sorted(lines, key=lambda line: (line.backend, line.major or 0)))
 
 
@@ -88,6 +87,16 @@ def _lines_of_ptx(binaries: Sequence[Evidence]) -> tuple[Line, ...]:
 
 def _needs_no_runtime(links: Sequence[str], opens: Sequence[str], recipes: Recipes) -> bool:
     return not links and not any(line_told_by(soname, recipes) for soname in opens)
+
+
+def _needed_libraries(
+    binaries: Sequence[Evidence], file_names: Collection[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The libraries from elsewhere that it links, and those that it opens."""
+    bundled = {_stem(name) for name in file_names if ".so" in name}
+    links = _from_outside((soname for binary in binaries for soname in binary.links), bundled)
+    opens = _from_outside((soname for binary in binaries for soname in binary.opens), bundled)
+    return links, _worth_installing(opens, links)
 
 
 def _from_outside(sonames: Iterable[str], bundled: Collection[str]) -> tuple[str, ...]:
