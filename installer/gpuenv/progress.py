@@ -12,3 +12,6 @@ class Progress:
 
     def transfer(self, name: str, done: int, total: int | None) -> None:
         """`done` of `total` bytes of the download `name` have arrived."""
+
+
+SILENT = Progress()

@@ -27,6 +27,12 @@ def major_minor(version: str) -> str:
     return ".".join(map(str, numbers(version)[:2]))
 
 
+def feature_release(version: str) -> tuple[int, ...]:
+    """The version without the patch's number."""
+    parts = numbers(version)
+    return parts[:3] if parts[:2] == (0, 0) else parts[:2]
+
+
 def first_dotted(text: str) -> str | None:
     found = DOTTED.search(text)
     return found[0] if found else None

@@ -19,6 +19,9 @@ class GpuLibrary(Entry):
     driver: bool = False
     general: bool = False
     wheels: dict[str, dict[str, str]] = field(default_factory=dict)
+    folder: str = ""
+    ptx_call: str = ""
+    binary_call: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +49,13 @@ class LinkedFramework(Entry):
     released: dict[str, str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class NameSign(Entry):
+    backend: BackendName
+    pattern: str
+    by_version: bool = False
+
+
 class Signs(Catalog):
     """What the names and numbers in a binary mean. signs.toml explains the keys."""
 
@@ -54,6 +64,7 @@ class Signs(Catalog):
     ptx = Section(PtxVersion)
     generic_target = Section(GenericTarget)
     framework = Section(LinkedFramework)
+    name_sign = Section(NameSign)
 
     def library_of(self, soname: str) -> GpuLibrary | None:
         """The entry of a GPU library or of one of its parts. None for any other library."""

@@ -18,7 +18,7 @@ from gpuenv.cli.common import (
 )
 from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments, depth_of
-from gpuenv.cli.plans import activation_command, plan_json, print_plan, show_dry_run
+from gpuenv.cli.plans import activation_command, plan_json, print_outlooks, print_plan, show_dry_run
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.requests import OwnLock, goal_of_flags, install_goal, mention_of_files, own_lock
 from gpuenv.cli.terminal import show
@@ -133,7 +133,8 @@ def _plan(situation: Situation, lock: OwnLock | None, options: argparse.Namespac
             and not installed_as(name, situation.environment, situation.recipes)
         ):
             raise not_installed(name, situation.environment)
-    return plan_install(situation, depth_of(options))
+    with showing_progress() as progress:
+        return plan_install(situation, depth_of(options), progress=progress)
 
 
 def _show_and_ask(plan: Plan, situation: Situation, options: argparse.Namespace) -> None:
@@ -163,6 +164,7 @@ def _install(plan: Plan, situation: Situation, system: System, options: argparse
     if report_failed_stage(stages, flags_naming_it(options)):
         return 1
     if not options.json:
+        print_outlooks(change.plan)
         show(f"Ready. Activate it with: {activation_command(change.plan, options.name)}")
     return 0
 

@@ -54,6 +54,7 @@ def plan_json(plan: Plan) -> dict[str, object]:
         "dropped": state.activation.drops,
         "remembered": plan.remembered.as_flags(),
         "relaxed": [relaxation._asdict() for relaxation in notes.relaxed],
+        "gpu_use": [outlook._asdict() for outlook in notes.outlooks],
         "reasons": [*notes.reasons, *(f"passed over {text}" for text in notes.passed_over)],
         "warnings": notes.warnings,
     }
@@ -146,11 +147,18 @@ def _choices(plan: Plan) -> Iterator[str]:
     if remembered := plan.remembered.as_flags():
         yield f"remembered: {' '.join(remembered)}"
     yield from plan.notes.reasons
+    yield from map(str, plan.notes.outlooks)
     if plan.lock and plan.lock.incoming:
         yield _download_line(plan.lock)
     elif plan.packages.size_mb:
         more = " and the packages" if plan.has_users_packages else ""
         yield f"disk: about {size_in_words(plan.packages.size_mb * 10**6)}{more}"
+
+
+def print_outlooks(plan: Plan) -> None:
+    """What the named packages' files say. It is no report of a run."""
+    for outlook in plan.notes.outlooks:
+        show(str(outlook))
 
 
 def print_project_edits(plan: Plan, stream: TextIO) -> None:

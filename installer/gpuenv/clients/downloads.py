@@ -73,6 +73,16 @@ class Downloader:
         except requests.RequestException as error:
             raise _failed(url, type(error).__name__, "Check the network.") from None
 
+    def part(self, url: str, start: int, end: int) -> bytes:
+        """Raises a GpuenvError if the server gives no byte ranges."""
+        try:
+            with self._get(url, {"Range": f"bytes={start}-{end - 1}"}) as response:
+                if response.status_code != 206:
+                    raise _failed(url, f"HTTP {response.status_code} for a range of bytes", "Check the address.")
+                return response.raw.read(end - start)
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            raise _failed(url, type(error).__name__, "Check the network.") from None
+
     def _get(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         variables = self._variables
         proxies = {scheme: variables.get(f"{scheme}_proxy", "") for scheme in ("http", "https")}

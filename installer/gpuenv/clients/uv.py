@@ -16,6 +16,7 @@ from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import disk_full
 from gpuenv.model.lock import Locked
 from gpuenv.model.requested import DEFAULT_INDEX, RequirementSet
+from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.privacy import expanded, revealed, with_addresses_revealed, without_credentials, without_login
 from gpuenv.progress import ALL_WHEELS, Progress
 from gpuenv.wording import some_of
@@ -157,6 +158,12 @@ class Uv:
         raise self.explain(
             outcome, f"cannot install {some_of([line.partition(' --hash')[0] for line in requirements], most=8)}"
         )
+
+    def unpack(self, requirement: str, site: Path, target: WheelTarget) -> None:
+        """Put one wheel's files into a folder, to be read. If that fails, the folder stays empty."""
+        platform = (f"--python-version={target.python}", f"--python-platform={target.uv_platform}")
+        options = ("--no-deps", "--only-binary=:all:", "--python", sys.executable, "--target", site)
+        self.run("pip", "install", *options, *platform, "--", requirement)
 
     def install_files(self, stage: Path, packages: Sequence[Locked], options: Sequence[str] = ()) -> str:
         """Install exactly these files into `stage`. No index is asked. Returns uv's report."""

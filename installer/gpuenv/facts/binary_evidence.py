@@ -27,6 +27,8 @@ class Evidence:
     targets: tuple[str, ...]
     ptx: tuple[str, ...]
     """The versions of PTX that it holds, such as 8.7."""
+    ptx_compilers: tuple[str, ...]
+    """The linked compilers from which it takes PTX alone."""
     static_line: Line | None
     static_release: str
     """The release of the runtime that is linked into it."""
@@ -66,6 +68,7 @@ def read_evidence(elf: Elf, recipes: Recipes) -> Evidence:
         opens=_opened(elf),
         targets=embedded_targets(elf),
         ptx=ptx_versions(elf),
+        ptx_compilers=tuple(soname for soname in needed if _takes_only_ptx(elf, soname)),
         static_line=line_of(*static, recipes) if static else None,
         static_release=static[1] if static else "",
         interfaces=tuple(entry.code for entry in signs.interface.values() if _mentions(elf, entry.name)),
@@ -79,6 +82,13 @@ def _opened(elf: Elf) -> tuple[str, ...]:
         return ()
     named = {found.decode() for found in _SONAME.findall(elf.data, *elf.span(".rodata"))}
     return tuple(sorted(filter(load_signs().library_of, named)))
+
+
+def _takes_only_ptx(elf: Elf, soname: str) -> bool:
+    library = load_signs().library_of(soname)
+    if not library or not library.ptx_call:
+        return False
+    return _mentions(elf, library.ptx_call) and not _mentions(elf, library.binary_call)
 
 
 def _mentions(elf: Elf, name: str) -> bool:

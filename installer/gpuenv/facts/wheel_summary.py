@@ -39,6 +39,7 @@ def summarise(binaries: Sequence[Evidence], file_names: Collection[str], recipes
         self_contained=bool(lines) and _needs_no_runtime(links, opens, recipes),
         targets=_targets(binaries),
         ptx_driver=_ptx_driver(binaries),
+        ptx_compilers=tuple(soname for soname in links if any(soname in found.ptx_compilers for found in binaries)),
     )
 
 

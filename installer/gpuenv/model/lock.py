@@ -27,6 +27,8 @@ class Locked:
     exact: bool = False
     """No other file will do, so it is not asked for by name."""
     editable: bool = False
+    uploaded: str = ""
+    """The day on which that file came to its index, where the index tells."""
     required_by: tuple[str, ...] = ()
     """The packages that depend on it, where a list of all packages was asked for."""
     tells_needs: bool = True

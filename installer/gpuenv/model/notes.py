@@ -1,6 +1,6 @@
 """What the solver and the planner have to say."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Decision(NamedTuple):
@@ -20,6 +20,18 @@ class Relaxation(NamedTuple):
     why: str
 
 
+class Outlook(NamedTuple):
+    """Whether a package that the user named will use the GPU, as far as can be told before it runs."""
+
+    name: str
+    gpu: Literal["yes", "no", "unknown"]
+    why: str
+
+    def __str__(self) -> str:
+        verdict = {"yes": "can use the GPU", "no": "runs on the CPU", "unknown": "could not be judged"}[self.gpu]
+        return f"{self.name} {verdict}" + (f": {self.why}" if self.why else "")
+
+
 class Notes(NamedTuple):
     reasons: tuple[str, ...] = ()
     passed_over: tuple[str, ...] = ()
@@ -29,6 +41,7 @@ class Notes(NamedTuple):
     decisions: tuple[Decision, ...] = ()
     """What is kept for `gpuenv why`."""
     relaxed: tuple[Relaxation, ...] = ()
+    outlooks: tuple[Outlook, ...] = ()
 
 
 class Notebook:
@@ -41,6 +54,7 @@ class Notebook:
         self.blockers: list[str] = []
         self.decisions: list[Decision] = []
         self.relaxed: list[Relaxation] = []
+        self.outlooks: list[Outlook] = []
         for notes in earlier:
             self.include(notes)
 
@@ -52,6 +66,7 @@ class Notebook:
         self.blockers += notes.blockers
         self.decisions += notes.decisions
         self.relaxed += notes.relaxed
+        self.outlooks += notes.outlooks
 
     def decide(self, package: str, text: str) -> None:
         """Note a reason that is about one package."""
@@ -62,4 +77,5 @@ class Notebook:
         """The notes so far."""
         said = (self.reasons, self.passed_over, self.warnings, self.blockers)
         reasons, passed_over, warnings, blockers = map(tuple, said)
-        return Notes(reasons, passed_over, warnings, blockers, tuple(self.decisions), tuple(self.relaxed))
+        kept = tuple(self.decisions), tuple(self.relaxed), tuple(self.outlooks)
+        return Notes(reasons, passed_over, warnings, blockers, *kept)

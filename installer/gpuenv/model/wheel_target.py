@@ -54,9 +54,9 @@ class WheelTarget:
             "platform_machine": self.machine,
         }
 
-    def meets(self, marker: str) -> bool:
+    def meets(self, marker: str, extra: str = "") -> bool:
         """Whether a requirement with this marker applies there. An empty one always does."""
-        return not marker or Marker(marker).evaluate({**self.markers, "extra": ""})
+        return not marker or Marker(marker).evaluate({**self.markers, "extra": extra})
 
     def accepts(self, tags: Iterable[Tag]) -> bool:
         return any(tag in self._ranks for tag in tags)

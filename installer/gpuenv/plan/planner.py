@@ -11,6 +11,7 @@ from gpuenv.plan.intent import storable
 from gpuenv.plan.model import Plan
 from gpuenv.plan.variables import Pinned, plan_activation, with_opened_libraries
 from gpuenv.solve.arch_flag import ArchList
+from gpuenv.solve.evidence.undeclared import choosing_variables
 from gpuenv.solve.packages import leaving_for_good
 from gpuenv.solve.selection import names_release
 from gpuenv.solve.solution import Solution
@@ -20,7 +21,8 @@ def plan_for(solution: Solution) -> Plan:
     context, situation, notes = solution.context, solution.context.situation, Notebook(solution.notes)
     pins = context.goal.toolchain != "untouched"
     state = _pinned_state(solution, notes) if pins else _state_as_it_is(solution)
-    state = replace(state, activation=with_opened_libraries(state.activation, solution.prefix, _opened(solution)))
+    activation = with_opened_libraries(state.activation, solution.prefix, _opened(solution))
+    state = replace(state, activation=_with_chosen_frameworks(activation, solution))
     return Plan(
         solution.prefix,
         state,
@@ -45,7 +47,17 @@ def _opened(solution: Solution) -> dict[str, tuple[str, ...]]:
     opened: dict[str, tuple[str, ...]] = {package.module_of(name): () for name, package in leaving}
     for choice in solution.workload.variants:
         opened[choice.requirement.package.module_of(choice.requirement.name)] = choice.variant.opens
-    return opened
+    return opened | {**solution.workload.opened}
+
+
+def _with_chosen_frameworks(activation: Activation, solution: Solution) -> Activation:
+    """A package that can compute with one of several frameworks is told which one is there."""
+    situation = solution.context.situation
+    coming = solution.lock.packages if solution.lock else [root.name for root in solution.workload.roots]
+    there = {*situation.environment.visible, *coming} - _leaving_for_good(solution)
+    names = [requested.name for requested in situation.intent.wanted.requirements if requested.name in there]
+    variables = choosing_variables(names, there, situation.environ)
+    return activation._replace(values={**variables, **activation.values}) if variables else activation
 
 
 def _leaving_for_good(solution: Solution) -> set[str]:

@@ -102,10 +102,19 @@ def _opened(situation: Situation, prefix: Prefix, backend: Backend) -> dict[str,
     opened: dict[str, Sequence[str]] = {
         found.package.module_of(found.name): found.variant.opens for found in present if found.variant
     }
-    if situation.installed and situation.environment.state:
-        own = situation.environment.state.activation.preloads.get(situation.installed.package, ())
-        opened[situation.installed.package] = tuple(path.removeprefix(f"{prefix.site}/") for path in own)
-    return opened
+    return {**_opened_as_before(situation, prefix), **opened}
+
+
+def _opened_as_before(situation: Situation, prefix: Prefix) -> dict[str, Sequence[str]]:
+    """The framework's, and those of installed packages that no recipe describes."""
+    state, described = situation.environment.state, situation.recipes.packages_by_name.values()
+    earlier = state.activation.preloads if state and prefix.site else {}
+    others = earlier.keys() - {package.module_of(name) for name, package in described}
+    return {
+        module: tuple(path.removeprefix(f"{prefix.site}/") for path in earlier[module])
+        for module in others
+        if prefix.site and any(prefix.site.glob(f"{module}*"))
+    }
 
 
 def with_opened_libraries(activation: Activation, prefix: Prefix, opens: Mapping[str, Sequence[str]]) -> Activation:

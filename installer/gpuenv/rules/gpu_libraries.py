@@ -1,9 +1,13 @@
 """Which line of runtime a GPU library belongs to, and which wheel holds it."""
 
+from collections.abc import Iterable
+
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.catalog.survey import load_signs
+from gpuenv.catalog.survey import GpuLibrary, load_signs
+from gpuenv.environment.distributions import name_of
 from gpuenv.model.builds import Line
 from gpuenv.rules.lines import line_of_library
+from gpuenv.versions import at_least, numbers
 
 
 def wheel_holding(soname: str, line: Line) -> str | None:
@@ -18,6 +22,31 @@ def wheel_holding(soname: str, line: Line) -> str | None:
     if version := _version_in(soname):
         return by_version.get(version)
     return next(reversed(by_version.values()), None)
+
+
+def place_of(soname: str, wheel: str) -> str | None:
+    """Where in site-packages this wheel puts the library."""
+    library, name = load_signs().library_of(soname), name_of(wheel)
+    if not library or not _version_in(soname):
+        return None
+    return f"{library.folder or _usual_folder(name, library)}/{soname}"
+
+
+def _usual_folder(wheel: str, library: GpuLibrary) -> str:
+    """A wheel with its line in its name has a folder to itself. The others share one for the line."""
+    maker, _, rest = wheel.partition("-")
+    part, has_line, _ = rest.rpartition("-cu")
+    if has_line:
+        return f"{maker}/{part.replace('-', '_')}/lib"
+    major = next(major for major, wheels in library.wheels.items() if wheel in map(name_of, wheels.values()))
+    return f"{maker}/cu{major}/lib"
+
+
+def first_unreadable_release(drivers: Iterable[str]) -> str | None:
+    """The oldest release of the runtime whose PTX one of these drivers cannot compile."""
+    entries = load_signs().ptx.values()
+    later = (entry.release for driver in drivers for entry in entries if not at_least(driver, entry.driver))
+    return min(later, key=numbers, default=None)
 
 
 def line_told_by(soname: str, recipes: Recipes) -> Line | None:

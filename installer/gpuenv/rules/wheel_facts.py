@@ -57,6 +57,8 @@ class WheelFacts:
     """The GPUs that it reaches as PTX alone, where `targets` does not tell."""
     ptx_driver: str = ""
     """The oldest driver that compiles its PTX."""
+    ptx_compilers: tuple[str, ...] = ()
+    """Those of its libraries whose PTX it hands to the driver, which can read none of a later release than its own."""
 
     driver: str = ""
     python: str = ""

@@ -1,5 +1,6 @@
 """What an answer of uv's shows that the candidates were ranked without."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuenv.catalog.recipes import Recipes
@@ -21,7 +22,24 @@ def with_arrivals(discoveries: Discoveries, candidate: Candidate, solved: Solved
         arriving.add(FRAMEWORK.name)
     if _has_framework(candidate):
         arriving.discard(FRAMEWORK.name)
-    return replace(discoveries, arriving=discoveries.arriving | arriving)
+    twins = {name: twin for name, twin in _gpu_twins(candidate, solved) if name not in discoveries.arriving}
+    limits = (f"{name}<={twin.version}" for name, twin in twins.items())
+    return replace(
+        discoveries, arriving=discoveries.arriving | arriving | twins.keys(), twins=(*discoveries.twins, *limits)
+    )
+
+
+def _gpu_twins(candidate: Candidate, solved: Solved) -> Iterator[tuple[str, Locked]]:
+    """Each GPU package whose CPU twin has come as a dependency, with that twin."""
+    context, requirements = candidate.context, candidate.requirements
+    if context.goal.project:
+        return
+    theirs = {found.name for found in (*requirements.others, *requirements.constraints, *requirements.gpu)}
+    for name, package in context.situation.recipes.packages_by_name.values():
+        own = (variant for variant in package.variants if variant.backend == context.targets.backend)
+        for twin in {twin for variant in own if variant.distribution_of(name) == name for twin in variant.excludes}:
+            if twin in solved.packages and {name, twin}.isdisjoint({*theirs, *context.situation.standing}):
+                yield name, solved.packages[twin]
 
 
 def _needs_a_choice(package: Locked, candidate: Candidate) -> bool:

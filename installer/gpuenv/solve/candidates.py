@@ -37,6 +37,8 @@ class Cost(NamedTuple):
     """Installed packages that would stop working."""
     unserved: int
     """Dependencies that have no variant here."""
+    unsuited: int
+    """Packages beyond the recipes whose metadata or binaries call for another stack."""
     replaced: int
     """Installed GPU packages that must become another variant."""
     compiled: int
@@ -49,6 +51,11 @@ class Cost(NamedTuple):
     moves_framework: bool
     age: int
     """How many newer variants the requested packages have."""
+
+    @property
+    def harms(self) -> tuple[int, ...]:
+        """The parts that leave a package without the GPU."""
+        return self.broken, self.unserved, self.unsuited
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class Candidate:
     @property
     def group(self) -> tuple[object, ...]:
         """Candidates of one group differ only in what the packages' own metadata can decide."""
-        return major_of(self.stack.runtime.version), bool(self.stack.build), self.cost[:4], self.named_variants
+        return major_of(self.stack.runtime.version), bool(self.stack.build), self.cost[:5], self.named_variants
 
 
 def rank_candidates(context: Context, discoveries: Discoveries) -> list[Candidate]:
@@ -128,14 +135,15 @@ def _candidate(
     faults = stack_misfits(stack, needs_beside(context, choices), context.situation.recipes)
     broken = sum(misfit.constraint == "packages" for misfit in faults)
     installed_without_variant = sum(requirement.settled for requirement in lacking)
-    coming = list(filter(_is_requested_and_coming, choices))
+    coming, studies = list(filter(_is_requested_and_coming, choices)), chooser.discoveries.studies.values()
     cost = Cost(
         tier=rank,
         broken=broken + installed_without_variant,
         unserved=len(lacking) - installed_without_variant,
+        unsuited=sum(not study.suits(stack) for study in studies),
         replaced=sum(map(_is_replaced_unasked, choices)),
         compiled=sum(choice.compiles for choice in choices),
-        unexpected=sum(not _is_expected(choice, stack) for choice in coming),
+        unexpected=sum(not _is_expected(c, stack) for c in coming) + sum(not s.expects(stack) for s in studies),
         undescribed=not _is_described(stack, requirements, context),
         foreign_code=len(faults) > broken,
         moves_framework=_moves_framework(context, stack),

@@ -206,6 +206,7 @@ def _locked(entry: Mapping[str, Any], folder: Path, target: WheelTarget) -> Lock
         direct=bool(direct),
         hashes=tuple(f"{algorithm}:{digest}" for algorithm, digest in files[url].get("hashes", {}).items()),
         editable=bool(files[url].get("editable")),
+        uploaded=str(files[url].get("upload-time", ""))[:10],
     )
 
 

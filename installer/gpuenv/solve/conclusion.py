@@ -13,6 +13,7 @@ from gpuenv.rules.variants import collisions
 from gpuenv.solve.candidates import Candidate
 from gpuenv.solve.compiling import Unsolved
 from gpuenv.solve.context import Discoveries
+from gpuenv.solve.evidence.outlook import note_outlooks
 from gpuenv.solve.freshness import note_held_back
 from gpuenv.solve.holding import stack_roots
 from gpuenv.solve.projects.finishing import with_project
@@ -42,7 +43,8 @@ def conclude(
     assert solution.lock
     notes = Notebook(solution.notes)
     _note_newer_than_known(solution.lock, solution.context.situation.recipes, notes)
-    note_held_back(solution, candidate, solver, notes)
+    note_held_back(solution, candidate, solver, discoveries, notes)
+    note_outlooks(candidate, discoveries, solution.lock, notes)
     _note_unknown_needs(solution.lock, notes)
     notes.warnings += (f"{name} has no extra named {extra}" for name, extra in solved.dropped_extras)
     notes.warnings += (

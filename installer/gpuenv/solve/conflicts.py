@@ -131,6 +131,11 @@ def _stack_as_requirement(failure: Failure) -> Requested:
     return Requested(stack.build.package, specifier=f"=={stack.label}", reason=reason)
 
 
+def has_own_floors(failure: Failure) -> bool:
+    """Whether gpuenv asks for a recent release of a package that is only a dependency."""
+    return any(not choice.requirement.named and not choice.kept for choice in failure.solution.workload.variants)
+
+
 def ceilings_for(failure: Failure, culprits: Sequence[Suspect]) -> dict[str, str]:
     """The older releases of GPU packages that would end the conflict, where a pin of the user's is a part of it."""
     names = {culprit.requested.name for culprit in culprits if culprit.kind == "root"}

@@ -15,6 +15,7 @@ from gpuenv.model.prefix import Interpreter
 from gpuenv.model.vendors import CPU
 from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.rules.wsl import wsl_problem
+from gpuenv.solve.evidence.studies import Study
 from gpuenv.solve.needs import gather_needs
 from gpuenv.solve.placement import python_to_plan_for
 from gpuenv.solve.targets import choose_targets
@@ -66,6 +67,12 @@ class Discoveries:
     """The newest releases of requested packages that the best stack held back."""
     ceilings: Mapping[str, str] = field(default_factory=dict)
     """By GPU package, the newest release that the user's pins leave, where gpuenv would have taken a later one."""
+    twins: tuple[str, ...] = ()
+    """For each GPU build that takes the place of a dependency's CPU twin, the releases that the twin could have."""
+    studies: Mapping[str, Study] = field(default_factory=dict)
+    """What is known of the packages that no recipe describes."""
+    lacking: frozenset[str] = frozenset()
+    """The wheels of GPU libraries that something loads, and that nothing asks for."""
 
 
 def settle(situation: Situation) -> Context:

@@ -19,16 +19,10 @@ from gpuenv.solve.context import Discoveries
 from gpuenv.solve.explanations import why_not
 from gpuenv.solve.solution import Packages, Solution, Workload
 from gpuenv.solve.solving import Solver
-from gpuenv.versions import numbers
+from gpuenv.versions import feature_release, numbers
 
 _MOST_EXPLAINED = 3
 _CURRENT_PYTHON = "3.13"  # An older one would hide the releases that it is the obstacle to.
-
-
-def feature_release(version: str) -> tuple[int, ...]:
-    """The version without the patch's number."""
-    parts = numbers(version)
-    return parts[:3] if parts[:2] == (0, 0) else parts[:2]
 
 
 def _is_pinned(requested: Requested) -> bool:
@@ -36,20 +30,24 @@ def _is_pinned(requested: Requested) -> bool:
 
 
 def may_be_held_back(solution: Solution) -> bool:
-    """Whether a framework comes that was gpuenv's own choice, and could be another for a package's sake."""
+    """Whether a framework or variant comes that was gpuenv's own choice, and might yield to a package."""
     goal = solution.context.goal
-    if not solution.lock or all(package.name != FRAMEWORK.name for package in solution.lock.incoming):
+    if not solution.lock or goal.project:
         return False
+    if any(not choice.requirement.named and not choice.kept for choice in solution.workload.variants):
+        return True
     is_named = any(root.name == FRAMEWORK.name and _is_pinned(root) for root in solution.workload.roots)
-    return not (is_named or goal.intent.release or goal.minimal or goal.project)
+    is_coming = any(package.name == FRAMEWORK.name for package in solution.lock.incoming)
+    return is_coming and not (is_named or goal.intent.release or goal.minimal)
 
 
-def floors_for(solution: Solution, solver: Solver) -> tuple[str, ...]:
+def floors_for(solution: Solution, solver: Solver, found: Discoveries) -> tuple[str, ...]:
     """Those that would bring them up to it. The recipes' own packages have been ranked by age already."""
     assert solution.lock
     incoming = {package.name: package.version for package in solution.lock.incoming if not package.origin}
     others = incoming.keys() - solution.context.situation.recipes.packages_by_name.keys()
     free = [root.name + root.releases for root in _users(solution) if root.name in others and not _is_pinned(root)]
+    free += (study.limit for study in found.studies.values() if study.limit and study.name in map(name_of, free))
     newest = solver.newest_of_each(solution, free) if free else {}
     releases = {name: feature_release(package.version) for name, package in newest.items()}
     return tuple(f"{n}>={'.'.join(map(str, r))}" for n, r in releases.items() if r > feature_release(incoming[n]))
@@ -72,11 +70,14 @@ def _users(solution: Solution) -> list[Requested]:
     return [root for root in workload.roots if not root.has_its_own_source and root.name not in others]
 
 
-def note_held_back(solution: Solution, candidate: Candidate, solver: Solver, notes: Notebook) -> None:
+def note_held_back(
+    solution: Solution, candidate: Candidate, solver: Solver, found: Discoveries, notes: Notebook
+) -> None:
     """Explain the first few requested packages that end up a feature release or more behind their newest."""
     assert solution.lock
     python = max(solution.context.python.version, _CURRENT_PYTHON, key=numbers)
-    for requested in _free_to_be_newest(solution, candidate)[:_MOST_EXPLAINED]:
+    unexplained = [r for r in _free_to_be_newest(solution, candidate) if not _is_explained(r.name, found)]
+    for requested in unexplained[:_MOST_EXPLAINED]:
         name, version = requested.name, solution.lock.packages[requested.name].version
         try:
             newest = solver.newest(solution, f"{name}{requested.releases}", python).version
@@ -85,6 +86,11 @@ def note_held_back(solution: Solution, candidate: Candidate, solver: Solver, not
                 notes.decide(name, f"{name} {version}, not {newest}: {why}")
         except GpuenvError:
             continue  # The answer stands without its explanation.
+
+
+def _is_explained(name: str, found: Discoveries) -> bool:
+    """Whether its study has said why it is not the newest."""
+    return name in found.studies and bool(found.studies[name].limit)
 
 
 def _free_to_be_newest(solution: Solution, candidate: Candidate) -> list[Requested]:

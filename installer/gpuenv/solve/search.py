@@ -9,31 +9,35 @@ from gpuenv.errors import GpuenvError
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
+from gpuenv.progress import SILENT, Progress
 from gpuenv.solve.arrivals import with_arrivals, with_release
 from gpuenv.solve.candidates import Candidate, rank_candidates
 from gpuenv.solve.compiling import Unsolved
 from gpuenv.solve.conclusion import conclude, with_carrying_index, with_lock
-from gpuenv.solve.conflicts import Failure, ceilings_for, find_culprits, refusal_for
+from gpuenv.solve.conflicts import Failure, ceilings_for, find_culprits, has_own_floors, refusal_for
 from gpuenv.solve.context import Context, Discoveries, settle
 from gpuenv.solve.drafting import draft
+from gpuenv.solve.evidence.examining import Examiner, takes_evidence
+from gpuenv.solve.evidence.libraries import lacking
+from gpuenv.solve.evidence.studies import without_insisting
 from gpuenv.solve.freshness import floors_for, may_be_held_back, sets_a_package_back
 from gpuenv.solve.listings import PrebuiltWheel
 from gpuenv.solve.prebuilt import PrebuiltWheels
 from gpuenv.solve.projects.finishing import with_project
 from gpuenv.solve.solution import Solution
-from gpuenv.solve.solving import Solver
+from gpuenv.solve.solving import Solved, Solver
 
 Depth = Literal["offline", "resolved", "listed"]
 """How far a solve goes: it asks no index; it asks as much as choosing takes; or it lists every package."""
 _MOST_FAILURES = 8
 
 
-def solve(situation: Situation, depth: Depth) -> Solution:
+def solve(situation: Situation, depth: Depth, progress: Progress = SILENT) -> Solution:
     """The best solution for the situation's goal. Where no package has a say, the indexes have none in the choice."""
     context = settle(situation)
     if depth != "offline" and situation.requested:
         with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
-            search = _Search(context, Path(folder), lists_all=depth == "listed")
+            search = _Search(context, Path(folder), depth == "listed", progress)
             return search.with_newest_packages(search.run())
     solution = draft(rank_candidates(context, Discoveries())[0], Discoveries())
     solution = with_project(solution, solution.context.situation, {})
@@ -47,8 +51,9 @@ def locked(solution: Solution, lists_all: bool = False) -> Solution:
 
 
 class _Search:
-    def __init__(self, context: Context, folder: Path, lists_all: bool) -> None:
-        self._context, self._folder, self._lists_all = context, folder, lists_all
+    def __init__(self, context: Context, folder: Path, lists_all: bool, progress: Progress) -> None:
+        self._context, self._folder, self._lists_all, self._progress = context, folder, lists_all, progress
+        self._examiners: dict[str, Examiner] = {}
         self._discoveries = Discoveries()
         self._prebuilt = PrebuiltWheels(context.situation, folder)
         self._solvers: dict[str, Solver] = {}
@@ -58,24 +63,40 @@ class _Search:
     def run(self, explains: bool = True) -> Solution:
         """Without `explains`, a failure is not traced to its culprits."""
         while True:
-            ranked = [found for found in rank_candidates(self._context, self._discoveries) if self._is_open(found)]
+            every = rank_candidates(self._context, self._discoveries)
+            ranked = list(filter(self._is_open, every))
             if not ranked:
                 self._give_way_or_refuse(explains)
+            elif ranked[0].cost.harms > every[0].cost.harms and self._lowered_own_floors():
+                continue
             elif solution := self._try_group([found for found in ranked if found.group == ranked[0].group]):
                 return solution
 
     def _is_open(self, candidate: Candidate) -> bool:
         return _key(candidate) not in self._failures and len({key[0] for key in self._failures}) < _MOST_FAILURES
 
-    def _give_way_or_refuse(self, explains: bool) -> None:
-        """gpuenv's own floors give way to the user's pins, once."""
+    def _lowered_own_floors(self) -> bool:
+        """An older release of a dependency is better than a stack on which it cannot use the GPU."""
         failure = next(iter(self._failures.values()))
+        return has_own_floors(failure) and self._lowered_floors(failure)
+
+    def _lowered_floors(self, failure: Failure) -> bool:
+        """gpuenv's own floors give way to the user's pins, once."""
+        if self._discoveries.ceilings or not (ceilings := ceilings_for(failure, find_culprits(failure))):
+            return False
+        self._start_over(replace(self._discoveries, ceilings=ceilings))
+        return True
+
+    def _give_way_or_refuse(self, explains: bool) -> None:
+        """After gpuenv's own floors, its ceilings and the extras that it added give way."""
+        failure, found = next(iter(self._failures.values())), self._discoveries
+        if self._lowered_floors(failure) if explains else self._lowered_own_floors():
+            return
         if not explains:
             raise failure.error
-        culprits = find_culprits(failure)
-        if self._discoveries.ceilings or not (ceilings := ceilings_for(failure, culprits)):
-            raise refusal_for(failure, culprits)
-        self._start_over(replace(self._discoveries, ceilings=ceilings))
+        if (studies := without_insisting(found.studies, failure.solution.stack)) == found.studies:
+            raise refusal_for(failure, find_culprits(failure))
+        self._start_over(replace(found, studies=studies))
 
     def _start_over(self, discoveries: Discoveries) -> None:
         self._discoveries, self._failures, self._probed = discoveries, {}, {}
@@ -85,7 +106,7 @@ class _Search:
         if not may_be_held_back(solution):
             return solution
         try:
-            if not (floors := floors_for(solution, self._solver(solution.context))):
+            if not (floors := floors_for(solution, self._solver(solution.context), self._discoveries)):
                 return solution
             self._start_over(replace(self._discoveries, floors=floors))
             other = self.run(explains=False)
@@ -96,6 +117,8 @@ class _Search:
     def _try_group(self, group: list[Candidate]) -> Solution | None:
         """Returns None once it has found something out, or ruled a candidate out."""
         solution = draft(group[0], self._discoveries)
+        if self._studied_what_is_typed(solution):
+            return None
         if solution.workload.met and not self._lists_all:
             return solution
         candidate = group[0] if solution.workload.met else self._narrowed(group, solution)
@@ -103,12 +126,30 @@ class _Search:
             return None
         return self._resolved(candidate, solution if candidate is group[0] else draft(candidate, self._discoveries))
 
+    def _studied_what_is_typed(self, solution: Solution) -> bool:
+        """Once for each Python. Returns whether that found anything out."""
+        python = solution.context.python.version
+        if python in self._examiners or not takes_evidence(solution.context):
+            return False
+        self._examiners[python] = Examiner(solution, self._solver(solution.context), self._folder, self._progress)
+        self._discoveries = replace(self._discoveries, studies=self._examiners[python].typed())
+        return bool(self._discoveries.studies)
+
+    def _with_evidence(self, found: Discoveries, candidate: Candidate, solved: Solved) -> Discoveries:
+        """With what the answer's own wheels tell, and then the libraries that it lacks."""
+        if examiner := self._examiners.get(candidate.context.python.version):
+            studies = examiner.after(found.studies, solved.packages.values(), candidate.stack)
+            if studies != found.studies:
+                return replace(found, studies=studies)
+        return replace(found, lacking=found.lacking | lacking(candidate, found, solved.packages))
+
     def _narrowed(self, group: list[Candidate], solution: Solution) -> Candidate | None:
         """The best candidate with the release of the framework that the packages' metadata leads to."""
         builds = [candidate.stack.build for candidate in group if candidate.stack.build]
         if not builds or self._context.goal.stack == "installed" or (len(builds) == 1 and builds[0].installed):
             return group[0]
-        key = frozenset({repr(group[0].named_variants), *(build.label for build in builds)})
+        asked = repr((group[0].named_variants, solution.workload.roots, solution.workload.own_constraints))
+        key = frozenset({asked, *(build.label for build in builds)})
         if not (release := self._probed_before(key, builds) or self._probe(group, solution, builds, key)):
             return None
         return next(found for found in group if found.stack.build and found.stack.build.release == release)
@@ -142,6 +183,8 @@ class _Search:
         try:
             solved = solver.exactly(solution, prebuilt)
             self._discoveries = with_arrivals(before, candidate, solved)
+            if self._discoveries == before:
+                self._discoveries = self._with_evidence(before, candidate, solved)
             return conclude(solution, candidate, solved, solver, before) if self._discoveries == before else None
         except Unsolved as error:
             self._failures[_key(candidate)] = Failure(solution, error, solver, prebuilt)

@@ -173,6 +173,11 @@ class Solver:
             self._newest[requirement, python] = next(iter(answer.packages.values()))
         return self._newest[requirement, python]
 
+    def newest_wheel(self, solution: Solution, name: str, specifier: str) -> Locked:
+        """The same, if it has a wheel. Nothing is built to find that out."""
+        question = Question([name + specifier], options=["--no-deps", "--only-binary=:all:"])
+        return self.resolver.ask(self._uv(solution), question).packages[name]
+
     def is_listed(self, solution: Solution, name: str) -> bool:
         """Whether an index has any release of it, for whatever system or Python."""
         try:

@@ -11,6 +11,7 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.requested import Requested
 from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.solve.context import Context, Discoveries
+from gpuenv.solve.evidence.undeclared import undeclared_frameworks
 from gpuenv.solve.variants import GpuRequirement
 
 
@@ -38,6 +39,7 @@ def sort_requirements(context: Context, discoveries: Discoveries) -> SortedRequi
     situation, wanted = context.situation, context.situation.intent.wanted
     requirements = _applying(situation.requirements, context)
     _refuse_condas_names(requirements, situation.recipes)
+    requirements += undeclared_frameworks(context, requirements, discoveries)
     constraints = _applying(wanted.constraints, context) if situation.requested else ()
     family, rest = _split_family(requirements)
     family_constraints, constraints = _split_family(constraints)

@@ -54,7 +54,7 @@ def _is_framework_carried(chooser: VariantChooser, requirements: SortedRequireme
 
 
 def _brings_framework(context: Context, requirements: SortedRequirements, discoveries: Discoveries) -> bool:
-    """When something needs it, when it is named or installed, or when no other GPU framework is."""
+    """When something needs it, when it is named or installed, or when nothing at all is named."""
     goal, installed = context.goal, context.situation.installed
     needer, is_declined = _needer(requirements, discoveries), goal.intent.no_framework
     if installed:
@@ -67,7 +67,7 @@ def _brings_framework(context: Context, requirements: SortedRequirements, discov
             f"{needer} needs {FRAMEWORK.name}, and this environment has no {FRAMEWORK.name}",
             "Run `gpuenv install` without --no-torch.",
         )
-    return bool(needer) or (not (goal.minimal or is_declined) and _is_default(context, discoveries))
+    return bool(needer) or (not (goal.minimal or is_declined) and _is_default(context))
 
 
 def _needer(requirements: SortedRequirements, discoveries: Discoveries) -> str | None:
@@ -77,11 +77,10 @@ def _needer(requirements: SortedRequirements, discoveries: Discoveries) -> str |
     return "the request" if requirements.family or FRAMEWORK.name in discoveries.arriving else None
 
 
-def _is_default(context: Context, discoveries: Discoveries) -> bool:
-    situation, known = context.situation, context.situation.recipes.packages_by_name
-    named = [requested.name for requested in situation.requirements if not requested.added]
-    packages = [known[name][1] for name in (*named, *(discoveries.arriving if named else ())) if name in known]
-    return bool(situation.intent.release) or all(package.extends_framework for package in packages)
+def _is_default(context: Context) -> bool:
+    situation = context.situation
+    names_nothing = all(requested.added for requested in situation.requirements) and not context.goal.project
+    return bool(situation.intent.release) or (names_nothing and not situation.intent.wanted.project_file)
 
 
 def _runtimes_alone(context: Context) -> list[Tier]:

@@ -16,6 +16,8 @@ from gpuenv.rules.ranges import could_meet, within
 from gpuenv.rules.variants import limits_for
 from gpuenv.solve.candidates import Candidate
 from gpuenv.solve.context import Discoveries
+from gpuenv.solve.evidence.libraries import lacking, libraries_of, opened_by_module
+from gpuenv.solve.evidence.undeclared import brought
 from gpuenv.solve.holding import frameworks_needs, is_met_or_absent, stack_lines
 from gpuenv.solve.packages import is_from_vendor
 from gpuenv.solve.solution import Packages, Workload
@@ -29,19 +31,45 @@ def workload_of(candidate: Candidate, companions: list[str], packages: Packages,
     if situation.requested:
         variants = [choice for choice in candidate.variants if _takes_part(choice, situation)]
         excludes = [name for choice in candidate.variants for name in _stands_in_for(choice)]
-        roots = _roots(candidate, variants, companions, packages)
+        roots = (*_roots(candidate, variants, companions, packages), *_lacking_libraries(candidate, discoveries))
+        roots = tuple(_with_gpu_extra(root, candidate, discoveries) for root in roots)
         workload = replace(
             workload,
             roots=tuple(root for root in dict.fromkeys(roots) if root.name not in excludes),
             variants=tuple(variants),
-            own_constraints=tuple(dict.fromkeys((*_constraints(candidate), *discoveries.floors))),
+            own_constraints=tuple(dict.fromkeys((*_constraints(candidate), *_found_limits(candidate, discoveries)))),
             users_constraints=candidate.requirements.constraints,
             excludes=tuple(excludes),
             relaxed=_relaxed(candidate),
+            opened=opened_by_module(candidate, discoveries),
         )
     return replace(
         workload, met=not _must_change(workload, packages, situation) and _is_met(workload, packages, candidate)
     )
+
+
+def _found_limits(candidate: Candidate, discoveries: Discoveries) -> Iterator[str]:
+    yield from (*discoveries.floors, *discoveries.twins)
+    for study in discoveries.studies.values():
+        yield from study.limits(candidate.context.needs, candidate.stack)
+
+
+def _with_gpu_extra(root: Requested, candidate: Candidate, discoveries: Discoveries) -> Requested:
+    study = discoveries.studies.get(root.name)
+    extra = study.extra_on(candidate.stack) if study else None
+    return replace(root, extras=tuple(dict.fromkeys((*root.extras, extra)))) if extra else root
+
+
+def _lacking_libraries(candidate: Candidate, discoveries: Discoveries) -> Iterator[Requested]:
+    """What a framework that stays has not brought is known without asking."""
+    installed, build = candidate.context.situation.installed, candidate.stack.build
+    stays = installed and build and installed.version == build.label
+    names = discoveries.lacking | (
+        lacking(candidate, discoveries, candidate.context.situation.standing) if stays else set()
+    )
+    for library in libraries_of(candidate, discoveries):
+        if name_of(library.wheel) in names:
+            yield brought(library.wheel, library.needer)
 
 
 def _relaxed(candidate: Candidate) -> tuple[str, ...]:

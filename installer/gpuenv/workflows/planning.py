@@ -19,17 +19,20 @@ from gpuenv.plan.model import Plan
 from gpuenv.plan.planner import plan_for
 from gpuenv.plan.repairs import repairing
 from gpuenv.privacy import without_credentials
+from gpuenv.progress import SILENT, Progress
 from gpuenv.solve.search import Depth, solve
 from gpuenv.workflows.goals import adding, installing_instead
 from gpuenv.workflows.projects import repairing_its_project
 from gpuenv.workflows.removing import removing
 
 
-def plan_install(situation: Situation, depth: Depth = "offline", conda_is_done: bool = False) -> Plan:
+def plan_install(
+    situation: Situation, depth: Depth = "offline", conda_is_done: bool = False, progress: Progress = SILENT
+) -> Plan:
     """A refusal says what was remembered, since the user may not have typed its cause."""
     try:
         if conda_is_done or not lacks_conda_packages(situation):
-            return plan_for(solve(situation, depth))
+            return plan_for(solve(situation, depth, progress))
         return with_conda_first(plan_for(solve(situation, "listed" if depth == "listed" else "offline")), situation)
     except Refusal as refusal:
         if remembered := situation.goal.remembered.as_flags():
@@ -39,10 +42,10 @@ def plan_install(situation: Situation, depth: Depth = "offline", conda_is_done: 
         raise
 
 
-def plan_addition(situation: Situation, depth: Depth) -> Plan:
+def plan_addition(situation: Situation, depth: Depth, progress: Progress = SILENT) -> Plan:
     """Where the packages need another stack, the refusal names the `install` command that gives it."""
     try:
-        return plan_for(solve(adding(situation), depth))
+        return plan_for(solve(adding(situation), depth, progress))
     except Conflict as conflict:
         raise _advised(conflict, situation, depth) from None
 
