@@ -44,5 +44,5 @@ class Situation:
         return {} if self.request.project else self.environment.visible
 
     def intending(self, **parts: Any) -> "Situation":
-        """The same, with these parts of the intent replaced."""
+        """This situation, with these parts of the intent replaced."""
         return replace(self, request=replace(self.request, intent=replace(self.intent, **parts)))
