@@ -85,6 +85,11 @@ class Child:
             return self._unstarted
         return _collect(self._process, max(self._deadline, time.monotonic() + _POLL_S), on_stderr_line)
 
+    @property
+    def status(self) -> int | None:
+        """None while it runs."""
+        return self._process.poll() if self._process else self._unstarted.status
+
     def __enter__(self) -> "Child":
         return self
 

@@ -12,3 +12,9 @@ class Progress:
 
     def transfer(self, name: str, done: int, total: int | None) -> None:
         """`done` of `total` bytes of the download `name` have arrived."""
+
+    def count(self, name: str, done: int, total: int) -> None:
+        """`done` of this step's `total` pieces, called `name`, are finished."""
+
+    def output(self, line: str) -> None:
+        """The user's own program has printed a line."""

@@ -40,7 +40,7 @@ def check(recipes: Recipes) -> None:
 
 def problems(recipes: Recipes) -> Problems:
     """Yield (`section.name`, the rest of a sentence that starts with it)."""
-    for family in (_gpus, _builds, _tools, _packages):
+    for family in (_gpus, _builds, _tools, _packages, _loading):
         yield from family(recipes)
 
 
@@ -107,6 +107,14 @@ def _packages(recipes: Recipes) -> Problems:
     for name, limit in recipes.limit.items():
         yield from _valid(f"limit.{name}", ".runtime", [limit.runtime], SpecifierSet, "a version range")
         yield from _valid(f"limit.{name}", ".constraints", limit.constraints, Requirement, "a requirement")
+
+
+def _loading(recipes: Recipes) -> Problems:
+    for section in ("first_use", "binary_interface", "kernel_choice"):
+        for name, entry in getattr(recipes, section).items():
+            yield from _valid(f"{section}.{name}", ".versions", [entry.versions], SpecifierSet, "a version range")
+    for name, choice in recipes.kernel_choice.items():
+        yield from _valid(f"kernel_choice.{name}", ".oldest", [choice.oldest], archs.CANONICAL.fullmatch, "a target")
 
 
 def _valid(entry: str, key: str, values: Iterable[str], parse: Callable[[str], object], what: str) -> Problems:

@@ -176,6 +176,51 @@ class RootCommands(Entry):
     remove_driver: str
     python_headers: str = ""
     intel_driver: str = ""
+    package_format: str = ""
+    install: str = ""
+    find_library: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SystemLibrary(Entry):
+    packages: dict[str, str]
+    advice: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstUse(Entry):
+    packages: tuple[str, ...]
+    code: str
+    versions: str = ""
+    backend: str = ""
+    beside: tuple[str, ...] = ()
+    only_on_top: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Excuse(Entry):
+    wants: str
+    messages: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BinaryInterface(Entry):
+    package: str
+    versions: str
+    old: str
+    new: str
+    reason: str
+    messages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelChoice(Entry):
+    package: str
+    libraries: tuple[str, ...]
+    oldest: str
+    advice: str
+    versions: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,12 @@ from typing import TextIO
 from gpuenv.account_names import without_user
 from gpuenv.cli.choosing import aimed, chosen, flags_naming_it, not_an_environment
 from gpuenv.cli.common import add_env, add_json, print_json
+from gpuenv.cli.complaints import add_complaint, complaint_of
+from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
 from gpuenv.doctor import logs
 from gpuenv.doctor.examination import examined
+from gpuenv.doctor.loading.diagnosis import Diagnosis, load
 from gpuenv.doctor.logs import Explanation
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.facts.inspection import Inspection
@@ -21,35 +24,52 @@ from gpuenv.host.system import System
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.model.problem import Problem, has_errors
 from gpuenv.privacy import without_credentials
-from gpuenv.textfiles import read_user_text
 from gpuenv.wording import counted, some_of
 from gpuenv.workflows.gathering import diagnose
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_env(parser, or_python=True)
-    parser.add_argument("--error", metavar="FILE", help="a log to explain; - reads standard input")
     add_json(parser)
+    add_complaint(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    path, flags = _subject(options)
-    log = None
-    if options.error is not None:
-        log = read_user_text(Path("/dev/stdin" if options.error == "-" else options.error), logs.LIMIT_MB)
-    inspection, findings = diagnose(path, System())
-    findings = aimed_findings([*findings, *logs.seen_only_in_a_log(log or "", inspection, findings)], flags)
-    explanation = None if log is None else logs.explain(log, findings, inspection.recipes)
+    complaint, (path, flags) = complaint_of(options), _subject(options)
+    inspection, problems = diagnose(path, System())
+    with showing_progress() as progress:
+        diagnosis = load(inspection, problems, complaint, progress)
+    findings = aimed_findings(diagnosis.findings, flags)
+    explanation = None if diagnosis.log is None else logs.explain(diagnosis.log, findings, inspection)
     if explanation:
         findings.sort(key=lambda finding: finding not in explanation.findings)
     if options.json:
-        print_json(doctor_json(inspection, findings, explanation))
-    else:
-        if explanation:
-            show(explanation.note)
-        print_findings(findings, sys.stdout)
-        show(_last_line(inspection, findings))
+        print_json(doctor_json(inspection, findings, explanation) | loading_json(diagnosis))
+        return int(has_errors(findings))
+    if complaint.log is not None and explanation:
+        show(explanation.note)
+    print_findings(findings, sys.stdout)
+    show(f"{_last_line(inspection, findings)} {what_was_loaded(diagnosis) if inspection.prefix.python else ''}".strip())
     return int(has_errors(findings))
+
+
+def loading_json(diagnosis: Diagnosis) -> dict[str, object]:
+    """`loaded` is null where nothing was tried."""
+    loaded = sorted(probe.package for probe in diagnosis.loaded) if diagnosis.was_loaded else None
+    status = diagnosis.command.status if diagnosis.command else None
+    return {"loaded": loaded, "not_loaded": diagnosis.not_loaded, "command_status": status}
+
+
+def what_was_loaded(diagnosis: Diagnosis) -> str:
+    """Sentences for the last line, so that no all-clear covers what was not tried."""
+    said = ["Nothing was loaded: only files were read."]
+    if diagnosis.was_loaded:
+        said = [f"Loaded {some_of(sorted(probe.package for probe in diagnosis.loaded), most=9) or 'no package'}."]
+    if diagnosis.not_loaded:
+        said.append(f"Not loaded: {'; '.join(f'{name} {why}' for name, why in diagnosis.not_loaded.items())}.")
+    if diagnosis.command and not diagnosis.command.status:
+        said.append("Your command succeeded.")
+    return " ".join(said)
 
 
 def _subject(options: argparse.Namespace) -> tuple[Path, list[str]]:

@@ -40,7 +40,7 @@ _EXAMPLES = {
         "install --arch sm_86 --driver 535",
     ),
     "add": ("add flash-attn", "add -e .", "add llama.cpp"),
-    "doctor": ("doctor", "doctor --error train.log", "doctor --python /usr/bin/python3"),
+    "doctor": ("doctor", "doctor -- python app.py", "doctor --error train.log", "doctor --python /usr/bin/python3"),
     "fix": ("fix --dry-run", "fix -n research --yes"),
     "run": ("run -- python train.py",),
     "detect": ("detect --json > node.json",),

@@ -7,10 +7,11 @@ from pathlib import Path
 import gpuenv
 from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import add_env, add_no_launch
-from gpuenv.cli.doctor import doctor_json, private
+from gpuenv.cli.doctor import doctor_json, loading_json, private
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import stages_json
+from gpuenv.doctor.loading.diagnosis import Complaint, load
 from gpuenv.environment.distributions import matches
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.profile import profile_of
@@ -31,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     path, started = chosen(options), time.monotonic()
-    inspection, findings = diagnose(path, System())
+    inspection, problems = diagnose(path, System())
+    with showing_progress() as progress:
+        diagnosis = load(inspection, problems, Complaint(), progress)
     diagnosed, stages = time.monotonic(), []
     if inspection.state and not history.is_half_applied(path):
         with showing_progress() as progress:
@@ -42,7 +45,11 @@ def run(options: argparse.Namespace) -> int:
         **profile_of(inspection.host, os.environ),  # At the top, so that --host reads this file as it is.
         "gpuenv": gpuenv.__version__,
         "versions": {name: dist.version for name, dist in inspection.distributions.items() if matches(name, telling)},
-        "doctor": {**doctor_json(inspection, findings, None), "seconds": round(diagnosed - started, 2)},
+        "doctor": {
+            **doctor_json(inspection, diagnosis.findings, None),
+            **loading_json(diagnosis),
+            "seconds": round(diagnosed - started, 2),
+        },
         **stages_json(stages),
     }
     text = json.dumps(map_texts(content, lambda value: private(value.replace(str(path), "ENV"))), indent=2)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from gpuenv.privacy import without_credentials
 from gpuenv.progress import ALL_WHEELS, Progress
 
 if TYPE_CHECKING:
@@ -21,6 +22,9 @@ class _Lines(Progress):
 
     def step(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
+
+    def output(self, line: str) -> None:
+        self.step(f"  {without_credentials(line)}")
 
     def transfer(self, name: str, done: int, total: int | None) -> None:
         if name not in self._announced and name != ALL_WHEELS:
@@ -39,6 +43,14 @@ class _Live(Progress):
         self._display.console.print(text, markup=False, highlight=False, style="bold")
         self._rows = {}
 
+    def output(self, line: str) -> None:
+        self._display.console.print(f"  {without_credentials(line)}", markup=False, highlight=False)
+
+    def count(self, name: str, done: int, total: int) -> None:
+        if name not in self._rows:
+            self._rows[name] = self._display.add_task(name, total=total, is_count=True)
+        self._display.update(self._rows[name], description=f"{done} of {total} {name}", completed=done)
+
     def transfer(self, name: str, done: int, total: int | None) -> None:
         if name not in self._rows:
             self._rows[name] = self._display.add_task(name[:24], total=total)
@@ -54,11 +66,21 @@ def showing_progress() -> Iterator[Progress]:
     import rich.console
     import rich.progress as bars
 
+    class OfBytes(bars.ProgressColumn):
+        """A column that stays empty in a row which counts something else."""
+
+        def __init__(self, column: bars.ProgressColumn) -> None:
+            super().__init__()
+            self._column = column
+
+        def render(self, task: bars.Task) -> rich.console.RenderableType:
+            return "" if task.fields.get("is_count") else self._column.render(task)
+
     columns = (
         bars.TextColumn("{task.description:<24}", markup=False),
         bars.BarColumn(20),
-        bars.DownloadColumn(),
-        bars.TransferSpeedColumn(),
+        OfBytes(bars.DownloadColumn()),
+        OfBytes(bars.TransferSpeedColumn()),
     )
     with bars.Progress(
         *columns, console=rich.console.Console(stderr=True), transient=True, redirect_stdout=False

@@ -5,17 +5,17 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuenv.cli.choosing import aimed, flags_naming_it
+from gpuenv.cli.choosing import aimed, flags_naming_it, not_an_environment
 from gpuenv.cli.common import add_env, add_json, path_to_read, print_json
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
 from gpuenv.doctor.examination import inspect
+from gpuenv.doctor.loading.stage import imports_stage, to_be_loaded
 from gpuenv.environment.prefix import read_prefix
-from gpuenv.environment.state import require_state
 from gpuenv.host.system import System
 from gpuenv.model.request import Request
 from gpuenv.verify.model import LaunchMode, StageResult, all_passed
-from gpuenv.verify.stages import verify
+from gpuenv.verify.stages import state_to_verify, verify
 from gpuenv.workflows.gathering import gather
 
 
@@ -29,11 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     path, system = path_to_read(options), System()
-    state = require_state(read_prefix(path))
+    if not read_prefix(path).python:
+        raise not_an_environment(path, options)
     mode: LaunchMode = "required" if options.require_gpu else "auto"
     inspection = inspect(gather(path, Request(), system), system)
     with showing_progress() as progress:
-        stages = verify(inspection, state, "never" if options.no_launch else mode, progress)
+        stages = verify(inspection, state_to_verify(inspection), "never" if options.no_launch else mode, progress)
+        stages += imports_stage(to_be_loaded(inspection), stages, inspection, progress)[0]
     stages = aimed_stages(stages, flags_naming_it(options))
     if options.json:
         print_json(stages_json(stages))

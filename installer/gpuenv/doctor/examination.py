@@ -11,6 +11,7 @@ from gpuenv.doctor import (
     emptied,
     imports,
     jit,
+    kernel_choice,
     libraries,
     machine,
     needed,
@@ -38,6 +39,7 @@ CHECKS: list[Check] = [
     *builds.CHECKS,
     *FRAMEWORK.checks,
     *workloads.CHECKS,
+    *kernel_choice.CHECKS,
     *needed.CHECKS,
     *base_stack.CHECKS,
     *jit.CHECKS,
@@ -60,7 +62,7 @@ def examine(inspection: Inspection) -> list[Problem]:
     for check in (*CHECKS, *backend_named(inspection.backend or CPU).checks):
         try:
             for problem in check(inspection):
-                found.append(_with_honest_remedy(problem, inspection))
+                found.append(with_honest_remedy(problem, inspection))
         except Exception as error:
             evidence = (f"{type(error).__name__}: {error}",)
             summary = f"the check {check.__name__} failed, so what it looks for is unknown"
@@ -78,7 +80,7 @@ def in_order(problems: Iterable[Problem]) -> list[Problem]:
     return sorted(distinct.values(), key=lambda problem: (problem.severity == "info", IDS.index(problem.id)))
 
 
-def _with_honest_remedy(problem: Problem, inspection: Inspection) -> Problem:
+def with_honest_remedy(problem: Problem, inspection: Inspection) -> Problem:
     """A problem counts as fixable only if there is a plan for it."""
     if problem.repair and problem.severity == "info":  # `fix` leaves these alone.
         return replace(problem, repair=None, remedy="Nothing here depends on it. `gpuenv install` would set it right.")

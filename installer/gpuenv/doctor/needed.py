@@ -151,6 +151,15 @@ def _providing(inspection: Inspection, found: Present, missing: list[str]) -> Re
     return Repair(packages=(f"{found.name}>{found.dist.version}",))
 
 
+def repair_for(name: str, soname: str, inspection: Inspection) -> Repair | None:
+    """What gives a distribution a library that its import has missed, if gpuenv can."""
+    found = next((found for found in inspection.gpu_packages if found.dist.name == name), None)
+    if found and inspection.targets and is_gpu_library(soname, inspection.recipes):
+        return _providing(inspection, found, [soname])
+    lying = _wheel_folder_with(soname, inspection)
+    return Repair(library_folders=(str(lying),)) if lying else None
+
+
 def system_libraries(inspection: Inspection) -> Iterator[Problem]:
     """Libraries that a package links and that no wheel holds."""
     for found in inspection.gpu_packages:

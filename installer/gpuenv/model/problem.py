@@ -24,7 +24,7 @@ IDS = tuple(
     stray-toolkit toolkit-variable-wrong devel-unexpanded nvcc-parts-differ toolkit-partial
     compiler-missing compiler-lacks-target nvcc-mismatch nvcc-too-new-for-driver rocm-toolkit-mismatch ptxas-unfit
     host-compiler-unfit python-headers-missing jit-lock-stale conda-sees-no-gpu
-    arch-list-wrong activation-damaged activation-needed check-failed
+    arch-list-wrong activation-damaged activation-needed machine-limit import-fails command-fails check-failed
     """.split()  # noqa: SIM905
 )
 BY_FIX = "Run `gpuenv fix`"
@@ -78,6 +78,8 @@ class Problem:
     """The distributions that are at fault."""
     clues: tuple[str, ...] = ()
     """The libraries, symbols, paths and programs that a log of this fault would name."""
+    seen: tuple[str, ...] = ()
+    """The gist of each failure that it caused when the environment was loaded."""
 
     def __post_init__(self) -> None:
         assert self.id in IDS, self.id

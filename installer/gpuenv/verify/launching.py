@@ -12,6 +12,7 @@ from gpuenv.model.activation import MASK, OWN_MASK
 from gpuenv.model.host import Gpu
 from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.rules.code import runs_on
+from gpuenv.rules.masks import visible_through
 from gpuenv.verify.model import LaunchMode, StageResult, Trial
 
 _NOT_OURS_NOW = (2, 46)  # The card is full, or exclusive and busy.
@@ -21,6 +22,8 @@ class Launch(NamedTuple):
     stage: StageResult
     gpus: tuple[str, ...] = ()
     """The archs on which the packages should be tried too."""
+    cards: tuple[int, ...] = ()
+    """The numbers of the GPUs that may be free, among those that programs see."""
 
 
 class _NoGpu(Exception):
@@ -34,15 +37,10 @@ def launch_stage(trial: Trial, mode: LaunchMode, code: Mapping[str, Path]) -> La
     served = _served(trial)
     try:
         _require_gpu(trial, served)
-
         if not code:
-            why = (
-                "the compile stage failed" if trial.state.toolchain else "there is no compiler to build the kernel with"
-            )
-            return Launch(StageResult("launch", "skipped", why), tuple(served))
-        return Launch(
-            StageResult("launch", "passed", _launch(trial, {g: code[t] for g, t in served.items()})), tuple(served)
-        )
+            return _without_a_kernel(trial, tuple(served))
+        detail, cards = _launch(trial, {gpu: code[target] for gpu, target in served.items()})
+        return Launch(StageResult("launch", "passed", detail), tuple(served), cards)
     except _NoGpu as reason:
         if mode == "required":
             return Launch(StageResult("launch", "failed", f"a GPU is required, but {reason}"))
@@ -51,14 +49,17 @@ def launch_stage(trial: Trial, mode: LaunchMode, code: Mapping[str, Path]) -> La
         return Launch(StageResult("launch", "failed", error.message))
 
 
-def expected_gpus(trial: Trial, mode: LaunchMode) -> tuple[str, ...]:
-    """The archs that a launch will be tried on."""
-    served = _served(trial)
-    try:
-        _require_gpu(trial, served)
-    except (_NoGpu, GpuenvError):
-        return ()
-    return () if mode == "never" else tuple(served)
+def _without_a_kernel(trial: Trial, served: tuple[str, ...]) -> Launch:
+    """The packages are still tried, on the GPUs that the masks leave."""
+    masks = trial.backend.launcher(trial.state.toolchain, trial.inspection.recipes).masks
+    present = [
+        gpu.arch or "" for gpu in trial.inspection.host.gpus if gpu.usable and gpu.backend == trial.state.backend
+    ]
+    visible = visible_through(present, (trial.environ[name] for name in masks if name in trial.environ))
+    if visible is not None and present and not visible:
+        raise _NoGpu(f"{_users_masks(trial.environ, masks)} leaves no GPU that this environment is for")
+    why = "the compile stage failed" if trial.state.toolchain else "there is no compiler to build the kernel with"
+    return Launch(StageResult("launch", "skipped", why), served, tuple(range(len(visible or present) or 1)))
 
 
 def _served(trial: Trial) -> dict[str, str]:
@@ -125,7 +126,7 @@ def _driver_fault(trial: Trial) -> str | None:
     return trial.backend.driver_fault(host)
 
 
-def _launch(trial: Trial, code: Mapping[str, Path]) -> str:
+def _launch(trial: Trial, code: Mapping[str, Path]) -> tuple[str, tuple[int, ...]]:
     launcher, fault = trial.backend.launcher(trial.state.toolchain, trial.inspection.recipes), _driver_fault(trial)
     job = {
         "backend": trial.state.backend,
@@ -139,7 +140,7 @@ def _launch(trial: Trial, code: Mapping[str, Path]) -> str:
         _explain_no_launch(report, fault, _users_masks(trial.environ, launcher.masks))
     if "error" in report:
         raise _failure(report["error"], report.get("status"), fault)
-    return _verdict(tried, fault)
+    return _verdict(tried, fault), tuple(gpu["index"] for gpu in tried if gpu["result"] == "passed")
 
 
 def _explain_no_launch(report: Mapping[str, Any], fault: str | None, masks: str) -> NoReturn:

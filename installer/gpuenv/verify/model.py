@@ -14,6 +14,8 @@ from gpuenv.facts.inspection import Inspection
 from gpuenv.model.state import State
 
 LaunchMode = Literal["auto", "never", "required"]
+BUSY = ("out of memory", "OutOfMemory", "OUT_OF_MEMORY", "_ALLOC_FAILED", "busy or unavailable", "DevicesUnavailable")
+"""What a package says of a card that others have filled or hold, which is no fault of the environment."""
 
 
 @dataclass(frozen=True)

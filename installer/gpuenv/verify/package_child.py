@@ -1,6 +1,7 @@
 """Child process, in the environment's Python: run a package's test from its recipe.
 
 Its argument is JSON: `steps` of code, and `libraries` that must load by name. It prints JSON.
+A test that shows less than a computation says what it shows in `SHOWN`.
 """
 
 from __future__ import annotations
@@ -21,10 +22,10 @@ def main(job: dict[str, Any]) -> dict[str, object]:
         with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
             script.write("\n".join(job["steps"]))
             script.flush()
-            runpy.run_path(script.name)
+            names = runpy.run_path(script.name)
     except Exception as error:
         return {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"}
-    return {"passed": True}
+    return {"shown": names.get("SHOWN", "")}
 
 
 if __name__ == "__main__":

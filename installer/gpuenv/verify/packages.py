@@ -1,32 +1,35 @@
 """A stage for each other GPU package: what can be done anywhere, and then a computation on the GPU."""
 
 import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gpuenv.facts.packages import Present, gpu_packages
 from gpuenv.model.vendors import CPU
-from gpuenv.verify.model import StageResult, Trial, timed
+from gpuenv.verify.model import BUSY, StageResult, Trial, timed
 
 _DEADLINE_S = 900  # Some compile their kernels at first use.
 _CHILD = Path(__file__).with_name("package_child.py")
 
 
-def package_stages(trial: Trial, on_gpu: bool) -> list[StageResult]:
+def package_stages(trial: Trial, cards: Sequence[int]) -> list[StageResult]:
     """The packages are tried one at a time, since some take most of a card's memory."""
     inspection, state = trial.inspection, trial.state
     present = gpu_packages(inspection.environment, inspection.recipes, state.backend) if state.backend != CPU else []
-    return [timed(time.monotonic(), _stage(trial, found, on_gpu)) for found in present]
+    return [timed(time.monotonic(), _stage(trial, found, cards)) for found in present]
 
 
-def _stage(trial: Trial, found: Present, on_gpu: bool) -> StageResult:
+def _stage(trial: Trial, found: Present, cards: Sequence[int]) -> StageResult:
     name, package = found.name, found.package
     if found.lacks_gpu_part:
         detail = f"{found} is a CPU build; `gpuenv install {name}` replaces it"
         return StageResult(name, "failed" if _was_asked_for_the_gpu(trial, found) else "skipped", detail)
     if found.variant and found.variant.on_cpu:
         return StageResult(name, "skipped", f"{found} runs on the CPU here")
-    if package.loads or (on_gpu and package.computes):
-        return _tried(trial, found, on_gpu)
+    if package.loads or (cards and package.computes):
+        return _tried(trial, found, cards)
     if package.computes:
         return StageResult(name, "skipped", f"{found} can be tried only on a GPU")
     return StageResult(name, "skipped", f"{found} has no test")
@@ -37,19 +40,40 @@ def _was_asked_for_the_gpu(trial: Trial, found: Present) -> bool:
     return any(wish.name == found.name and set(wish.extras).isdisjoint(found.package.cpu.extras) for wish in wishes)
 
 
-def _tried(trial: Trial, found: Present, on_gpu: bool) -> StageResult:
+def _tried(trial: Trial, found: Present, cards: Sequence[int]) -> StageResult:
     name, package = found.name, found.package
-    computes = package.computes if on_gpu else ""
+    computes = package.computes if cards else ""
     steps = [code.replace("{module}", package.module_of(name)) for code in (package.loads, computes)]
     libraries = found.variant.libraries if found.variant and found.variant.opens else ()
-    report = trial.ask(_CHILD, {"steps": steps, "libraries": libraries}, _DEADLINE_S)
+    report = _on_a_free_card(trial, {"steps": steps, "libraries": libraries}, cards if computes else ())
+    if report is None:
+        return StageResult(name, "skipped", f"{found} loads, and every GPU is full or busy")
     if "error" not in report:
         loaded = f" with {', '.join(libraries)}" if libraries else ""
-        rest = "it computes on the GPU" if computes else "computing on a GPU was skipped"
+        rest = report["shown"] or ("it computes on the GPU" if computes else "computing on a GPU was skipped")
         return StageResult(name, "passed", f"{found} loads{loaded}; {rest}")
-    if not on_gpu and _misses_the_driver(trial, report["error"]):
+    if not cards and _misses_the_driver(trial, report["error"]):
         return StageResult(name, "skipped", f"{found} loads only where there is a driver")
     return StageResult(name, "failed", f"{found}: {report['error']}")
+
+
+def _on_a_free_card(trial: Trial, job: Mapping[str, object], cards: Sequence[int]) -> dict[str, Any] | None:
+    """The report from the first card that is not full or busy. None if all are."""
+    for card in cards or (0,):
+        report = replace(trial, environ=_with_first(card, trial)).ask(_CHILD, job, _DEADLINE_S)
+        if not cards or not any(message in report.get("error", "") for message in BUSY):
+            return report
+    return None
+
+
+def _with_first(card: int, trial: Trial) -> Mapping[str, str]:
+    """The variables under which this card is device 0. A mask is only ever narrowed."""
+    masks = trial.backend.launcher(trial.state.toolchain, trial.inspection.recipes).masks if card else ()
+    if not masks:
+        return trial.environ
+    mask = next((name for name in masks if name in trial.environ), masks[0])
+    entries = trial.environ[mask].split(",") if mask in trial.environ else []
+    return {**trial.environ, mask: entries[card] if entries[card:] else str(card)}
 
 
 def _misses_the_driver(trial: Trial, error: str) -> bool:

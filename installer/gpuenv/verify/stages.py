@@ -1,21 +1,21 @@
 """Run the stages under the activation."""
 
-import os
-import tempfile
 import time
 from concurrent.futures import Executor
-from pathlib import Path
 
 from gpuenv import processes
 from gpuenv.facts.inspection import Inspection
 from gpuenv.host.system import driver_patience
+from gpuenv.model.activation import Activation
 from gpuenv.model.state import State
+from gpuenv.model.vendors import CPU
 from gpuenv.progress import Progress
 from gpuenv.verify.building import compile_stage, load_stage
-from gpuenv.verify.framework import compile_ahead, framework_stage
-from gpuenv.verify.launching import expected_gpus, launch_stage
+from gpuenv.verify.framework import compile_ahead, framework_stage, let_framework_compute
+from gpuenv.verify.launching import launch_stage
 from gpuenv.verify.model import LaunchMode, StageResult, Trial, timed
 from gpuenv.verify.packages import package_stages
+from gpuenv.verify.scratch import scratch_folder
 
 _CACHE_FOLDERS = (
     "TMPDIR",
@@ -27,6 +27,8 @@ _CACHE_FOLDERS = (
     "TORCH_EXTENSIONS_DIR",
 )
 _CACHES_OFF = {"CUDA_CACHE_DISABLE": "1", "CCACHE_DISABLE": "1", "AMD_COMGR_CACHE": "0"}
+MODEST_MEMORY = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+"""Without these, JAX and TensorFlow take nearly all of a card's memory, also from other people's jobs."""
 
 
 def verify(
@@ -34,14 +36,14 @@ def verify(
 ) -> list[StageResult]:
     """Without `keep_bytecode` it writes nothing into the environment, so any number may run at once."""
     activated = state.activation.applied_to(inspection.situation.environ, inspection.host.node_order)
-    with tempfile.TemporaryDirectory(prefix="gpuenv-verify-", dir=_executable_temp()) as folder:
+    with scratch_folder("verify") as folder:
         variables = {
             **activated,
-            **dict.fromkeys(_CACHE_FOLDERS, folder),
+            **dict.fromkeys(_CACHE_FOLDERS, str(folder)),
             **_CACHES_OFF,
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            **MODEST_MEMORY,
         }
-        trial = Trial(inspection, state, variables, Path(folder), keep_bytecode)
+        trial = Trial(inspection, state, variables, folder, keep_bytecode)
         progress.step("Verifying")
         if mode != "never" and inspection.host.nvidia_driver and inspection.host.nvidia_driver.state == "hanging":
             progress.step(f"Waiting up to {driver_patience(variables):.0f} s for the driver to start")
@@ -50,26 +52,23 @@ def verify(
 
 
 def _stages(trial: Trial, mode: LaunchMode, pool: Executor) -> list[StageResult]:
-    """The framework's import takes longest, so it runs beside the compiler, on the GPUs that are expected to work."""
-    expected = expected_gpus(trial, mode)
-    framework = pool.submit(lambda: timed(time.monotonic(), framework_stage(trial, expected)))
+    """The framework's import takes longest, so it runs beside the compiler. It computes only after the launch."""
+    framework = pool.submit(lambda: timed(time.monotonic(), framework_stage(trial)))
     pool.submit(compile_ahead, trial)
     started, (compiled, code) = time.monotonic(), compile_stage(trial)
     compiled, loaded = timed(started, compiled), timed(time.monotonic(), load_stage(trial, compiled))
     started, launch = time.monotonic(), launch_stage(trial, mode, code)
     launched = timed(started, launch.stage)
-    imported = framework.result()
-    if expected and not launch.gpus:
-        imported = framework_stage(trial, ())  # Its computing would only repeat the launch's failure.
-    return [compiled, loaded, launched, imported, *package_stages(trial, bool(launch.gpus))]
+    let_framework_compute(trial, launch.gpus)
+    return [compiled, loaded, launched, framework.result(), *package_stages(trial, launch.cards)]
 
 
-def _executable_temp() -> str:
-    """Hardened hosts mount /tmp noexec, and compilers pass temporary paths through a shell."""
-    places = (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm", os.path.expanduser("~"))
-    usable = (
-        place
-        for place in places
-        if os.access(place, os.W_OK) and not os.statvfs(place).f_flag & os.ST_NOEXEC and not set(place) & set('"$`\\ ,')
-    )
-    return next(usable, places[0])
+def state_to_verify(inspection: Inspection) -> State:
+    """What gpuenv recorded, or else what the environment and this machine show."""
+    if inspection.state:
+        return inspection.state
+    prefix, installed, targets = inspection.prefix, inspection.installed, inspection.targets
+    activation = Activation(str(prefix.path), prefix.kind or "venv")
+    backend = inspection.backend or CPU
+    build = installed.version if installed and backend != CPU else None
+    return State(backend, targets, targets, True, build, None, activation)

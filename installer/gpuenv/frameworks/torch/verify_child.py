@@ -1,13 +1,16 @@
 """Child process, in the environment's Python: import torch, and compare its GPU results with the CPU's.
 
-Its argument is JSON: `gpus`, the archs to compute on, and `companions` to import. It prints JSON.
+Its argument is JSON: `companions` to import, `busy`, the messages of a card that others hold, and `gpus_file`, which
+will list the archs to compute on. It prints JSON.
 """
 
 from __future__ import annotations
 
 import importlib
 import json
+import os
 import sys
+import time
 from typing import Any
 
 
@@ -28,12 +31,12 @@ def wrong_operations(torch: Any, device: str) -> list[str]:
     return [name for name in wanted if not (got[name] - wanted[name]).abs().max() <= 0.02 * wanted[name].abs().max()]
 
 
-def _wrong_unless_taken(torch: Any, device: str) -> list[str] | None:
+def _wrong_unless_taken(torch: Any, device: str, busy: list[str]) -> list[str] | None:
     """What this device computes wrongly, or None for a card that others have filled or hold."""
     try:
         return wrong_operations(torch, device)
     except RuntimeError as error:
-        if "out of memory" in str(error) or "busy or unavailable" in str(error):
+        if any(message in str(error) for message in busy):
             return None
         raise
 
@@ -49,19 +52,28 @@ def visible_gpus(torch: Any, gpus: list[str]) -> list[tuple[str, Any, str]]:
     return [(f"cuda:{n}", gpu, f"sm_{gpu.major}{gpu.minor}") for n, gpu in enumerate(found)]
 
 
-def compare_gpus(torch: Any, gpus: list[str]) -> list[str]:
+def compare_gpus(torch: Any, gpus: list[str], busy: list[str]) -> list[str]:
     visible, checked = visible_gpus(torch, gpus), []
     torch.seed()
     for index, (device, properties, arch) in enumerate(visible):
-        if arch in gpus and (wrong := _wrong_unless_taken(torch, device)) is not None:
+        if arch in gpus and (wrong := _wrong_unless_taken(torch, device, busy)) is not None:
             if wrong:
                 raise RuntimeError(
                     f"on GPU {index} ({properties.name}) the {' and the '.join(wrong)} differ from the CPU's"
                 )
             checked.append(f"GPU {index} ({properties.name})")
-    if not checked:
-        raise RuntimeError("torch sees no free GPU that this environment is for")
+    if all(arch not in gpus for _, _, arch in visible):
+        raise RuntimeError("torch sees no GPU that this environment is for")
     return checked
+
+
+def await_gpus(file: str) -> list[str]:
+    """The file appears once no other stage uses the cards."""
+    parent = os.getppid()
+    while not os.path.exists(file) and os.getppid() == parent:
+        time.sleep(0.02)
+    with open(file) as stream:
+        return list(json.load(stream))
 
 
 def main(job: dict[str, Any]) -> dict[str, object]:
@@ -77,9 +89,9 @@ def main(job: dict[str, Any]) -> dict[str, object]:
         for name in job["companions"]:
             doing = f"import {name}"
             importlib.import_module(name)
-        if job["gpus"]:
+        if gpus := await_gpus(job["gpus_file"]):
             doing = "computing on the GPU"
-            report["checked"] = compare_gpus(torch, job["gpus"])
+            report["checked"] = compare_gpus(torch, gpus, job["busy"])
     except Exception as error:
         report["error"] = f"{doing} failed: {(str(error).strip() or repr(error)).splitlines()[0]}"
     return report

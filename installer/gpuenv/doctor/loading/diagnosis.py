@@ -1,0 +1,167 @@
+"""The load step: from the findings of the files' checks to all findings."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gpuenv.doctor import logs
+from gpuenv.doctor.examination import in_order
+from gpuenv.doctor.loading.cache import Cache, Remembered
+from gpuenv.doctor.loading.commands import failure_of_command, run_command, said_by
+from gpuenv.doctor.loading.failures import Failure, excuse_for, failure_of
+from gpuenv.doctor.loading.findings import with_failures
+from gpuenv.doctor.loading.modules import Owners
+from gpuenv.doctor.loading.probes import Probe, choose_probes, probes_for
+from gpuenv.doctor.loading.retries import retry_of
+from gpuenv.doctor.loading.runner import TIMEOUT_VARIABLE, Result, Runner, running_in
+from gpuenv.doctor.loading.tracebacks import read_trace
+from gpuenv.facts.inspection import Inspection
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.problem import Problem
+from gpuenv.progress import Progress
+from gpuenv.wording import counted, some_of
+
+
+class Complaint(NamedTuple):
+    """The user's own failure, and how far to look."""
+
+    command: Sequence[str] = ()
+    log: str | None = None
+    is_quick: bool = False
+    """gpuenv itself imports nothing."""
+
+
+class CommandRun(NamedTuple):
+    status: int
+    seconds: float
+    said: str
+
+
+@dataclass
+class Diagnosis:
+    findings: list[Problem]
+    was_loaded: bool = False
+    loaded: list[Probe] = field(default_factory=list)
+    not_loaded: dict[str, str] = field(default_factory=dict)
+    """The packages that gave no answer, each with the reason."""
+    failures: list[Failure] = field(default_factory=list)
+    uncured: dict[Problem, Failure] = field(default_factory=dict)
+    """The findings that only a trial can cure."""
+    command: CommandRun | None = None
+    log: str | None = None
+    """The user's log, or what their command said as it failed."""
+
+
+def from_files(inspection: Inspection, problems: Sequence[Problem], log: str | None = None) -> Diagnosis:
+    """With nothing loaded."""
+    shown = logs.seen_only_in_a_log(log, inspection, list(problems)) if log else []
+    return Diagnosis([*problems, *shown], log=log)
+
+
+def load(inspection: Inspection, problems: Sequence[Problem], complaint: Complaint, progress: Progress) -> Diagnosis:
+    """`problems` are those that the files show."""
+    is_quick = complaint.is_quick or not _can_load(inspection, problems)
+    if is_quick and not complaint.command:
+        return from_files(inspection, problems, complaint.log)
+    diagnosis, owners = Diagnosis([], log=complaint.log), Owners(inspection.distributions)
+    with running_in(inspection) as runner:
+        if complaint.command:
+            _run_command(diagnosis, complaint.command, inspection, owners, runner, progress)
+        if not is_quick:
+            diagnosis.was_loaded = True
+            _load_all(diagnosis, inspection, owners, runner, progress)
+            _retry(diagnosis, inspection, owners, runner, progress)
+        machines = logs.limits_of_the_machine(diagnosis.log or "", inspection)
+        found, diagnosis.uncured = with_failures([*problems, *machines], diagnosis.failures, inspection, runner)
+    shown = logs.seen_only_in_a_log(diagnosis.log, inspection, found) if diagnosis.log else []
+    diagnosis.findings = in_order([*found, *shown])
+    return diagnosis
+
+
+def _can_load(inspection: Inspection, problems: Sequence[Problem]) -> bool:
+    """Half of a change, or a Python that does not start, would fail every import for one reason."""
+    return bool(inspection.environment.import_path) and all(problem.id != "change-interrupted" for problem in problems)
+
+
+def load_named(names: Collection[str], inspection: Inspection, progress: Progress) -> Diagnosis:
+    """Load only these distributions. The findings are their failures alone."""
+    diagnosis, probes = Diagnosis([]), probes_for(names, inspection)
+    if not probes:
+        return diagnosis
+    with running_in(inspection) as runner:
+        _announce(probes, progress)
+        _sort(runner.all(probes, progress), diagnosis, inspection, Owners(inspection.distributions), runner)
+        diagnosis.findings, diagnosis.uncured = with_failures([], diagnosis.failures, inspection, runner)
+    return diagnosis
+
+
+def _announce(probes: Sequence[Probe], progress: Progress) -> None:
+    progress.step(f"Loading {counted(len(probes), 'package')}: {some_of([probe.package for probe in probes], most=6)}")
+
+
+def _load_all(diagnosis: Diagnosis, inspection: Inspection, owners: Owners, runner: Runner, progress: Progress) -> None:
+    cache = Cache(inspection)
+    known = cache.read() or Remembered(choose_probes(inspection), {}, [])
+    diagnosis.loaded += (probe for probe in known.probes if known.settled.get(probe.package) == "")
+    diagnosis.not_loaded |= {name: wants for name, wants in known.settled.items() if wants}
+    if not (pending := [probe for probe in known.probes if probe.package not in known.settled]):
+        return
+    _announce(pending, progress)
+    results = runner.all(pending, progress)
+    _sort(results, diagnosis, inspection, owners, runner)
+    settled = known.settled | {probe.package: "" for probe in diagnosis.loaded}
+    excused = {result.probe.package for result in results if result.state == "failed"} & diagnosis.not_loaded.keys()
+    settled |= {name: diagnosis.not_loaded[name] for name in excused}
+    files = {file for result in results for file in result.files if not file.startswith(str(runner.folder))}
+    cache.write(Remembered(known.probes, settled, sorted({*known.files, *files})))
+
+
+def _sort(
+    results: Sequence[Result], diagnosis: Diagnosis, inspection: Inspection, owners: Owners, runner: Runner
+) -> None:
+    """Note each result as a pass, a failure, or no answer."""
+    for result in results:
+        name = result.probe.package
+        if result.state == "passed":
+            diagnosis.loaded.append(result.probe)
+        elif result.state == "late":
+            diagnosis.not_loaded[name] = f"gave no answer in {runner.seconds} s ({TIMEOUT_VARIABLE} allows more)"
+        elif result.state == "blocked":
+            diagnosis.not_loaded[name] = f"needs {FRAMEWORK.name}"
+        elif wants := excuse_for(failure := failure_of(result, inspection, owners), result.refused, inspection):
+            diagnosis.not_loaded[name] = f"wants {wants}"
+        else:
+            diagnosis.failures.append(failure)
+
+
+def _run_command(
+    diagnosis: Diagnosis,
+    command: Sequence[str],
+    inspection: Inspection,
+    owners: Owners,
+    runner: Runner,
+    progress: Progress,
+) -> None:
+    progress.step("Running your command")
+    started = time.monotonic()
+    outcome = run_command(command, runner.variables, on_line=progress.output)
+    diagnosis.command = CommandRun(outcome.status or 0, time.monotonic() - started, said_by(outcome))
+    if not outcome.ok:
+        diagnosis.failures.append(failure_of_command(command, outcome, inspection, owners))
+        diagnosis.log = "\n".join(filter(None, (diagnosis.log, outcome.stdout, outcome.stderr)))
+
+
+def _retry(diagnosis: Diagnosis, inspection: Inspection, owners: Owners, runner: Runner, progress: Progress) -> None:
+    """Repeat the import that the user's traceback shows. A command that fails in it can then be tried through it."""
+    own = next((failure for failure in diagnosis.failures if failure.is_command), None)
+    probe = retry_of(own.trace if own else read_trace(diagnosis.log or ""), owners)
+    if not probe:
+        return
+    again = Diagnosis([], failures=[f for f in diagnosis.failures if f.probe and f.what == f"`{probe.steps[0].code}`"])
+    if not again.failures:
+        progress.step(f"Trying `{probe.steps[0].code}` again")
+        _sort([runner.alone(probe)], again, inspection, owners, runner)
+        diagnosis.failures += again.failures if not own else ()
+    if own and again.failures and again.failures[0].signature == own.signature:
+        diagnosis.failures[diagnosis.failures.index(own)] = replace(own, probe=again.failures[0].probe)
