@@ -38,8 +38,8 @@ class Case:
         return path
 
     def findings(self, **variables):
-        """The errors and warnings, by id."""
-        result = self.machine.gpuenv("doctor", "--json", "--env", self.env, status=None, **variables)
+        """The errors and warnings that the files show, by id. Few of these toy packages could be imported."""
+        result = self.machine.gpuenv("doctor", "--quick", "--json", "--env", self.env, status=None, **variables)
         listed = json.loads(result.stdout)["findings"]
         assert result.returncode == any(finding["severity"] == "error" for finding in listed)
         assert all(finding["evidence"] and finding["remedy"] for finding in listed)
@@ -47,7 +47,7 @@ class Case:
 
     def fix(self, **options):
         return self.machine.json(
-            "fix", "--yes", "--no-launch", "--env", self.env, "--index-url", self.index.url, **options
+            "fix", "--quick", "--yes", "--no-launch", "--env", self.env, "--index-url", self.index.url, **options
         )
 
     def is_silent(self, **variables):

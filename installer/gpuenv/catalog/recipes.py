@@ -33,6 +33,7 @@ class Recipes(GpuTables):
     distribution = Section(entries.RootCommands)
     symptom = Section(entries.Symptom)
     first_use = Section(entries.FirstUse)
+    load_variable = Section(entries.Variable)
     excuse = Section(entries.Excuse)
     binary_interface = Section(entries.BinaryInterface)
     kernel_choice = Section(entries.KernelChoice)

@@ -28,7 +28,8 @@ class NotFound(GpuenvError):
 
 
 class Downloader:
-    def __init__(self, prefix: Path, environ: Mapping[str, str], progress: Progress) -> None:
+    def __init__(self, prefix: Path, environ: Mapping[str, str], progress: Progress, accept: str = "*/*") -> None:
+        self._accept = accept
         self._variables = uv_variables(prefix, environ)
         self._progress = progress
 
@@ -78,7 +79,7 @@ class Downloader:
         proxies = {scheme: variables.get(f"{scheme}_proxy", "") for scheme in ("http", "https")}
         return requests.get(
             revealed(url),
-            headers={"Accept-Encoding": "identity", **headers},
+            headers={"Accept": self._accept, "Accept-Encoding": "identity", **headers},
             stream=True,
             timeout=int(variables.get("UV_HTTP_TIMEOUT") or 30),
             proxies={name: proxy for name, proxy in proxies.items() if proxy != os.environ.get(f"{name}_proxy", "")},

@@ -26,10 +26,11 @@ def trace(libraries: Iterable[Path], search_path: Iterable[str | Path]) -> Trace
 
 def is_in_loaders_cache(soname: str) -> bool:
     """Whether the loader finds it with no help."""
-    return soname.encode() + b"\0" in _loaders_cache()
+    return soname.encode() + b"\0" in loaders_cache()
 
 
 @functools.cache
-def _loaders_cache() -> bytes:
+def loaders_cache() -> bytes:
+    """The loader's own list of the system's libraries."""
     cache = Path("/etc/ld.so.cache")
     return cache.read_bytes() if cache.exists() else b""

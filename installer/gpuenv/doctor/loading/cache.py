@@ -19,6 +19,7 @@ from gpuenv.doctor.loading.probes import Probe, Step, asked_for, has_working_gpu
 from gpuenv.doctor.loading.runner import CHILD, variables_for
 from gpuenv.environment.distributions import matches
 from gpuenv.facts.inspection import Inspection
+from gpuenv.toolchain.loader import loaders_cache
 
 # These differ from one shell to the next, and no import depends on them.
 _OF_THE_SESSION = (
@@ -57,8 +58,8 @@ class Cache:
         }
         folders = (*inspection.environment.import_path, *inspection.entries("LD_LIBRARY_PATH"))
         records = (dist.info for dist in inspection.distributions.values())
-        places = _stamp((CHILD, inspection.prefix.interpreter, "/etc/ld.so.cache", *folders, *records))
-        machine = (inspection.backend, inspection.targets, has_working_gpu(inspection))
+        places = _stamp((CHILD, inspection.prefix.interpreter, *folders, *records))
+        machine = (loaders_cache(), inspection.backend, inspection.targets, has_working_gpu(inspection))
         choices = (sorted(asked_for(inspection)), inspection.recipes.first_use, gpuenv.__version__)
         self._key = _digest((sorted(variables.items()), places, machine, choices))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import functools
 import importlib
 import json
 import os
@@ -58,12 +59,16 @@ def keep_bytecode_in(folder: str) -> None:
     loader: Any = SourceFileLoader
     read, write = loader.get_data, loader.set_data
 
+    real = functools.lru_cache(maxsize=None)(os.path.realpath)
+
+    def aside(path: str) -> str:
+        return os.path.join(folder + real(os.path.dirname(path)), os.path.basename(path))
+
     def get_data(self: Any, path: str) -> Any:
-        aside = folder + str(path)
-        return read(self, aside if aside.endswith(".pyc") and os.path.exists(aside) else path)
+        return read(self, aside(path) if str(path).endswith(".pyc") and os.path.exists(aside(path)) else path)
 
     loader.get_data = get_data
-    loader.set_data = lambda self, path, data, **more: write(self, folder + path, data, **more)
+    loader.set_data = lambda self, path, data, **more: write(self, aside(path), data, **more)
     sys.dont_write_bytecode = False
 
 

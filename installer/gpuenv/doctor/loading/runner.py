@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import signal
 import tempfile
 import time
@@ -30,6 +31,7 @@ _MOST_AT_ONCE = 8  # Each may take a gigabyte.
 _OUTPUT_KEPT = 1 << 16
 # JITs must really build, and one that is killed at its deadline must leave no lock in the user's cache.
 _CACHE_FOLDERS = ("TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR")
+_THE_LOADERS = re.compile("undefined symbol|cannot open shared object file")
 _SETTINGS = {"PYTHONDONTWRITEBYTECODE": "1", **MODEST_MEMORY}
 
 
@@ -72,6 +74,7 @@ class Runner:
         self.seconds = _patience(inspection.situation.environ)
         self._python = inspection.prefix.interpreter
         self._sites = tuple({str(dist.info.parent) for dist in inspection.distributions.values()})
+        self._settings = {name: each.value for name, each in inspection.recipes.load_variable.items()} | _SETTINGS
         self._turns = BoundedSemaphore(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE))
 
     def alone(self, probe: Probe, variables: Mapping[str, str] | None = None, stops_at: str = "") -> Result:
@@ -132,7 +135,7 @@ class Runner:
     def _go_on(
         self, group: tuple[bool, list[Probe]], queue: Path, server: processes.Child, variables: Mapping[str, str] | None
     ) -> list[Result]:
-        """Only a pass counts in a fork. Any failure is tried again in a Python of its own."""
+        """A failure that forking may have caused is tried again in a Python of its own."""
         may_fork, probes = group
         if not may_fork:
             return [self.alone(probes[0], variables)]
@@ -141,7 +144,7 @@ class Runner:
         if result.state == "passed" or (result.state == "late" and not probes[1:]):
             return [result._replace(probe=probe) for probe in probes]
         if not probes[1:]:
-            return [self.alone(probes[0], variables)]
+            return [result if _THE_LOADERS.search(result.traceback) else self.alone(probes[0], variables)]
         return [one for probe in probes for one in self._go_on((True, [probe]), queue, server, variables)]
 
     def _forked(self, probe: Probe, queue: Path, server: processes.Child) -> Result:
@@ -172,7 +175,7 @@ class Runner:
     def _start(self, job: Path, variables: Mapping[str, str] | None, seconds: int) -> processes.Child:
         (job / "empty").mkdir()
         caches = dict.fromkeys(_CACHE_FOLDERS, str(job / "cache"))
-        environ = {**(variables or self.variables), **caches, **_SETTINGS}
+        environ = {**(variables or self.variables), **caches, **self._settings}
         return processes.Child([self._python, CHILD, job], timeout=seconds, environ=environ, cwd=job / "empty")
 
 
