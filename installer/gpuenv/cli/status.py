@@ -10,12 +10,13 @@ from gpuenv.cli.terminal import show
 from gpuenv.doctor.examination import inspect
 from gpuenv.environment.bundles import read_bundles
 from gpuenv.environment.prefix import read_prefix
+from gpuenv.environment.solution_file import read_solution
 from gpuenv.facts.inspection import Inspection
 from gpuenv.host.system import System
 from gpuenv.journal import history, log
 from gpuenv.model.activation import CONSTRAINTS_FILE
-from gpuenv.model.request import Request
-from gpuenv.model.wishes import Wanted
+from gpuenv.model.goal import Goal
+from gpuenv.model.requested import RequirementSet
 from gpuenv.privacy import without_credentials
 from gpuenv.wording import counted, size_in_words, some_of
 from gpuenv.workflows.gathering import gather
@@ -31,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
     path, system = path_to_read(options), System()
     if not read_prefix(path).kind:
         raise not_an_environment(path, options)
-    facts = _facts(inspect(gather(path, Request(), system), system))
+    facts = _facts(inspect(gather(path, Goal(), system), system))
     if options.json:
         print_json(facts)
         return 0
@@ -58,8 +59,9 @@ def _facts(inspection: Inspection) -> dict[str, Any]:
         "backend": inspection.backend,
         "archs": inspection.targets,
         "torch": installed.version if installed else None,
-        "requirements": [without_credentials(str(wish)) for wish in intent.wanted.wishes],
-        "remembered": replace(intent, wanted=Wanted()).as_flags(),
+        "requirements": [without_credentials(str(requested)) for requested in intent.wanted.requirements],
+        "relaxed": [relaxation._asdict() for relaxation in read_solution(prefix).relaxed],
+        "remembered": replace(intent, wanted=RequirementSet()).as_flags(),
         "gpus": [f"{label} ({gpu.arch or 'unknown arch'})" for gpu, label in gpus_in_words(inspection.host.gpus)],
         "builds": [*([str(installed)] if installed else []), *map(str, inspection.gpu_packages), *read_bundles(prefix)],
         "toolchain": toolchain and {"kind": toolchain.kind, "version": toolchain.version, "path": toolchain.base},
@@ -79,6 +81,7 @@ def _rows(facts: Mapping[str, Any]) -> dict[str, str]:
     return {
         "Environment": f"{facts['env']} ({facts['kind']}, Python {facts['python']}){moved}",
         "Asked for": asked or ("this machine's GPUs" if facts["managed"] else "nothing: gpuenv has not set it up"),
+        **({"Gave way": "; ".join(map(_relaxation, facts["relaxed"]))} if facts["relaxed"] else {}),
         "Backend": " for ".join(filter(None, (facts["backend"] or "none", ", ".join(facts["archs"])))),
         "GPUs": "; ".join(facts["gpus"]) or "none on this machine",
         "Builds": ", ".join(facts["builds"]) or "none",
@@ -87,3 +90,7 @@ def _rows(facts: Mapping[str, Any]) -> dict[str, str]:
         "History": f"{', '.join(facts['history'])}; `gpuenv undo` reverses the last" if facts["history"] else "none",
         "Disk": f"{size_in_words(disk['environment'])}, of which history is {size_in_words(disk['history'])}",
     }
+
+
+def _relaxation(facts: Mapping[str, str]) -> str:
+    return f"{facts['asked']} to {facts['got']} ({facts['why']})"

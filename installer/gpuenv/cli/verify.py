@@ -13,7 +13,7 @@ from gpuenv.doctor.examination import inspect
 from gpuenv.doctor.loading.stage import imports_stage, to_be_loaded
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.host.system import System
-from gpuenv.model.request import Request
+from gpuenv.model.goal import Goal
 from gpuenv.verify.model import LaunchMode, StageResult, all_passed
 from gpuenv.verify.stages import state_to_verify, verify
 from gpuenv.workflows.gathering import gather
@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
     if not read_prefix(path).python:
         raise not_an_environment(path, options)
     mode: LaunchMode = "required" if options.require_gpu else "auto"
-    inspection = inspect(gather(path, Request(), system), system)
+    inspection = inspect(gather(path, Goal(), system), system)
     with showing_progress() as progress:
         stages = verify(inspection, state_to_verify(inspection), "never" if options.no_launch else mode, progress)
         stages += imports_stage(to_be_loaded(inspection), stages, inspection, progress)[0]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from gpuenv.apply.conda_variables import settle_variables
 from gpuenv.apply.executor import Applied, apply_plan, install_conda_first
+from gpuenv.apply.restaging import evict_damaged
+from gpuenv.clients.uv import Uv
 from gpuenv.doctor.audit import audit
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.environment.facts import read_environment
@@ -15,11 +17,12 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
 from gpuenv.inputs.projects import project_around
-from gpuenv.journal.transaction import transaction
+from gpuenv.journal.transaction import Transaction, transaction
 from gpuenv.model.activation import ACTIVE
 from gpuenv.model.problem import Problem
 from gpuenv.plan.model import Plan
 from gpuenv.progress import Progress
+from gpuenv.solve.search import locked
 from gpuenv.verify.model import LaunchMode, StageResult
 from gpuenv.verify.stages import verify
 from gpuenv.workflows.gathering import with_environment
@@ -40,16 +43,11 @@ class Change:
 def carry_out(plan: Plan, situation: Situation, system: System, progress: Progress, command: str) -> Change:
     """A failure or a failed audit reverses it all."""
     with transaction(plan.prefix.path, command) as changes:
-        if plan.conda_first:
-            # What conda brings counts as installed, so the wheels are chosen only now.
-            install_conda_first(changes, plan, system, progress)
-            situation = with_environment(situation, read_environment(plan.prefix.path))
-            plan = plan_install(situation, "resolved", conda_is_done=True)
-        applied = apply_plan(changes, plan, situation.recipes, system, progress)
+        plan, applied = _apply(changes, plan, situation, system, progress)
         after = _afterwards(plan, situation, system)
-        wanted = {wish.name for wish in plan.workload.roots} if plan.workload else set()
+        wanted = {requested.name for requested in plan.workload.roots}
         verdict = audit(after, plan.state, applied.incoming, wanted)
-        if verdict.errors and not situation.request.force:
+        if verdict.errors and not situation.goal.force:
             raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(plan, applied)}")
     settle_variables(changes, situation.environment.state, plan)
     warnings = [*applied.warnings, *verdict.errors, *verdict.doubts]
@@ -61,6 +59,36 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
     return Change(plan, changes.changed, applied, tuple(warnings), after)
 
 
+def _apply(
+    changes: Transaction, plan: Plan, situation: Situation, system: System, progress: Progress
+) -> tuple[Plan, Applied]:
+    """Returns the plan as it was in the end, since some of it can be solved only once another part is in place."""
+
+    def solved_anew() -> Plan:
+        return plan_install(with_environment(situation, read_environment(plan.prefix.path)), "resolved", True)
+
+    if plan.conda_first:  # What conda brings counts as installed, so the wheels are chosen only now.
+        install_conda_first(changes, plan, system, progress)
+        plan = solved_anew()
+    plan = _locked(plan, system, progress)
+    applied = apply_plan(changes, plan, situation.recipes, system, progress)
+    if not (plan.is_synced_by_uv and plan.lock and plan.lock.unread):
+        return plan, applied
+    plan = solved_anew()  # uv can read these setup scripts, and so lock the project, now that the framework is there.
+    rest = apply_plan(changes, plan, situation.recipes, system, progress)
+    return plan, replace(rest, incoming={**applied.incoming, **rest.incoming})
+
+
+def _locked(plan: Plan, system: System, progress: Progress) -> Plan:
+    """A stack alone is chosen, shown and agreed to before any index is asked."""
+    if not plan.solution or plan.lock or plan.workload.met:
+        return plan
+    progress.step("Resolving packages")
+    evict_damaged(plan, Uv(plan.prefix.path, system.environ, progress))
+    solution = locked(plan.solution)
+    return replace(plan, solution=solution, lock=solution.lock)
+
+
 def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progress) -> list[StageResult]:
     """A plan that recorded no targets is verified for this machine's."""
     state = plan.state
@@ -70,7 +98,7 @@ def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progre
 
 
 def _way_on(plan: Plan, applied: Applied) -> str:
-    if FRAMEWORK.name in applied.incoming and not plan.workload:
+    if FRAMEWORK.name in applied.incoming and not plan.has_users_packages:
         return "Try another release with --torch, or another --index-url."
     return "Choose a release built for it, or add the package's source to build it here. --force keeps it anyway."
 
@@ -78,13 +106,13 @@ def _way_on(plan: Plan, applied: Applied) -> str:
 def _afterwards(plan: Plan, before: Situation, system: System) -> Inspection:
     path, host = plan.prefix.path, before.host
     # A shell that is activated holds the old variables.
-    if (plan.pins or plan.workload) and system.environ.get(ACTIVE):
+    if (plan.pins or plan.has_users_packages) and system.environ.get(ACTIVE):
         system = system.with_variables(plan.state.activation.applied_to(system.environ, host.node_order))
     situation = replace(
         before,
         environ=system.environ,
         moved_from=None,
-        request=replace(before.request, intent=plan.state.intent or before.intent),
+        goal=replace(before.goal, intent=plan.state.intent or before.intent),
     )
     return inspect(with_environment(situation, read_environment(path)), system)
 

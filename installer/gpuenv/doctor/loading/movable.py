@@ -13,7 +13,7 @@ def is_fixed(name: str, inspection: Inspection) -> bool:
     dist = environment.distributions.get(name)
     if not dist or "+" in dist.version or location_of(dist) or environment.conda_owns(name):
         return True
-    if any(wish.name == name and wish.index for wish in inspection.situation.intent.wanted.wishes):
+    if any(found.name == name and found.index for found in inspection.situation.intent.wanted.requirements):
         return True
     return matches(name, (*FRAMEWORK.family, *recipes.names("gpu-stack"), *recipes.names("runtime-wheels")))
 

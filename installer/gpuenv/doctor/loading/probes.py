@@ -39,7 +39,7 @@ def has_working_gpu(inspection: Inspection) -> bool:
 
 def asked_for(inspection: Inspection) -> set[str]:
     """The installed distributions that the user named to gpuenv."""
-    names = {wish.name for wish in inspection.situation.intent.wanted.wishes}
+    names = {requested.name for requested in inspection.situation.intent.wanted.requirements}
     names |= {found.dist.name for found in inspection.gpu_packages if found.name in names}
     return names & inspection.distributions.keys()
 
