@@ -90,6 +90,10 @@ class Child:
         """None while it runs."""
         return self._process.poll() if self._process else self._unstarted.status
 
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self._deadline
+
     def __enter__(self) -> "Child":
         return self
 
@@ -120,14 +124,15 @@ def run(
 
 
 @contextlib.contextmanager
-def side_by_side() -> Iterator["Executor"]:
+def side_by_side(threads: int | None = None) -> Iterator["Executor"]:
     """Threads that wait for children. Ctrl-C reaches only the main thread, so leaving the block ends those children."""
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(threads) as pool:
         try:
             yield pool
         finally:
+            pool.shutdown(wait=False, cancel_futures=True)
             for group in list(_RUNNING):
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(group, signal.SIGKILL)

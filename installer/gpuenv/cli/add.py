@@ -21,6 +21,7 @@ from gpuenv.cli.common import (
 from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments, depth_of, purpose_for, with_package_flags
 from gpuenv.cli.plans import plan_json, print_plan, show_dry_run
+from gpuenv.cli.readiness import with_imports
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
@@ -114,7 +115,7 @@ def _add(plan: Plan, situation: Situation, system: System, options: argparse.Nam
         stages = (
             verify_change(plan, change, "never" if options.no_launch else "auto", progress) if brings_gpu_code else []
         )
-    stages = aimed_stages(stages, flags_naming_it(options))
+    stages = aimed_stages(with_imports(stages, change, options), flags_naming_it(options))
     warn(*change.warnings)
     if options.json:
         print_json(

@@ -1,7 +1,8 @@
 import argparse
+import functools
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from gpuenv.cli.choosing import aimed, flags_naming_it, not_an_environment
 from gpuenv.cli.common import (
@@ -16,23 +17,29 @@ from gpuenv.cli.common import (
     print_json,
     warn,
 )
+from gpuenv.cli.complaints import add_complaint, complaint_of
 from gpuenv.cli.doctor import aimed_findings, finding_json, print_findings, tally
 from gpuenv.cli.plans import activation_command, plan_json, print_plan
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
+from gpuenv.cli.trials import run_trials, trials_json, with_cures, without_advice_to_fix
 from gpuenv.cli.verify import aimed_stages, print_stages, stages_json
+from gpuenv.doctor.examination import examine, inspect
+from gpuenv.doctor.loading.diagnosis import Complaint, Diagnosis, load
 from gpuenv.environment.prefix import check_installable, read_prefix
 from gpuenv.environment.system_pythons import refuse_if_externally_managed
+from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.situation import Situation
 from gpuenv.host.system import System
 from gpuenv.model.goal import Goal
 from gpuenv.model.intent import Intent
 from gpuenv.model.problem import Problem, has_errors
 from gpuenv.plan.model import Plan
-from gpuenv.verify.model import LaunchMode, StageResult, all_passed
-from gpuenv.workflows.changing import carry_out, remaining_problems, verify_change
+from gpuenv.verify.model import StageResult, all_passed
+from gpuenv.workflows.changing import carry_out, verify_change
+from gpuenv.workflows.fixing import diagnose_again, faults_in, plan_fix, replaces_the_framework
 from gpuenv.workflows.gathering import gather
-from gpuenv.workflows.planning import plan_fix
+from gpuenv.workflows.trials.curing import Trials, can_be_tried
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,69 +49,137 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_no_launch(parser)
     add_dry_run(parser)
     add_json(parser)
+    add_complaint(parser)
 
 
-class _Outcome(NamedTuple):
-    remaining: Sequence[Problem]
+@dataclass
+class _Round:
+    """One diagnosis, and what was done about it."""
+
+    problems: list[Problem]
+    remaining: list[Problem]
+    trials: Trials
+    plan: Plan | None
     changed: bool = False
     stages: Sequence[StageResult] = ()
+    has_more_to_try: bool = False
+    """The change has left a failure that trials may now cure."""
 
     @property
     def ok(self) -> bool:
         return not has_errors(self.remaining) and all_passed(self.stages)
 
+    def then(self, later: "_Round") -> "_Round":
+        """Both rounds as one."""
+        later.trials.tried[:0] = self.trials.tried
+        done = later if later.changed else self
+        return _Round(self.problems, later.remaining, later.trials, done.plan, True, done.stages)
+
 
 def run(options: argparse.Namespace) -> int:
-    path, system, stream = path_to_change(options), System(), sys.stderr if options.json else sys.stdout
+    complaint, path = complaint_of(options), path_to_change(options)
     if not read_prefix(path).kind:
         raise not_an_environment(path, options)
     check_installable(read_prefix(path))
-    intent = Intent(index_url=folder_url("--index-url", options.index_url), pypi_only=options.pypi_only)
-    situation, flags = gather(path, Goal(intent), system), flags_naming_it(options)
-    problems, plan = plan_fix(situation, system, "offline" if options.dry_run else "resolved")
-    problems = aimed_findings(problems, flags)
-    print_findings(problems, stream)
-    if plan and not options.dry_run:
-        refuse_if_externally_managed(plan.prefix, system.environ)
-    if plan:
-        print_plan(plan, stream, in_full=True, variables=options.verbose)
-        warn(*plan.notes.warnings)
-    outcome = _Outcome(problems)
-    if plan and not options.dry_run and (options.yes or confirmed("Apply this plan?")):
-        outcome = _repair(plan, situation, system, "never" if options.no_launch else "auto")
-        outcome = outcome._replace(
-            remaining=aimed_findings(outcome.remaining, flags), stages=aimed_stages(outcome.stages, flags)
-        )
-        show("", stream)
-        print_findings(outcome.remaining, stream)
+    goal = Goal(Intent(index_url=folder_url("--index-url", options.index_url), pypi_only=options.pypi_only))
+    fixer = _Fixer(options, complaint)
+    done = fixer.round(gather(path, goal, fixer.system))
+    if done.has_more_to_try:
+        done = done.then(fixer.round(gather(path, goal, fixer.system)))
     if options.json:
         listed = {
-            "findings": list(map(finding_json, problems)),
-            "remaining": list(map(finding_json, outcome.remaining)),
+            "findings": list(map(finding_json, done.problems)),
+            "remaining": list(map(finding_json, done.remaining)),
         }
-        result = {"changed": outcome.changed, **stages_json(outcome.stages), "ok": outcome.ok}
-        print_json({**(plan_json(plan) if plan else {}), **listed, **result})
+        result = {"changed": done.changed, **stages_json(done.stages), "ok": done.ok}
+        print_json({**(plan_json(done.plan) if done.plan else {}), **listed, **trials_json(done.trials), **result})
     else:
-        _summarise(problems, plan, outcome, flags)
-    return 0 if outcome.ok or options.dry_run else 1
+        _summarise(done, options)
+    return 0 if done.ok or options.dry_run else 1
 
 
-def _repair(plan: Plan, situation: Situation, system: System, mode: LaunchMode) -> _Outcome:
-    with showing_progress() as progress:
-        change = carry_out(plan, situation, system, progress, "fix")
-        stages = verify_change(plan, change, mode, progress)
-    warn(*change.warnings)
-    return _Outcome(remaining_problems(change), change.changed, stages)
+class _Fixer:
+    def __init__(self, options: argparse.Namespace, complaint: Complaint) -> None:
+        self.system, self._options, self._complaint = System(), options, complaint
+        self._stream, self._flags = sys.stderr if options.json else sys.stdout, flags_naming_it(options)
+
+    def round(self, situation: Situation) -> _Round:
+        """Diagnose, try, show the plan, and apply it if that is agreed."""
+        options, inspection = self._options, inspect(situation, self.system)
+        with showing_progress() as progress:
+            diagnosis = load(inspection, examine(inspection), self._complaint, progress)
+        trials, problems = self._trials(inspection, diagnosis), faults_in(diagnosis)
+        plan = plan_fix(inspection, problems, trials, "offline" if options.dry_run else "resolved")
+        told = self._tell(problems, trials)
+        done = _Round(told, told, trials, plan)
+        if not plan:
+            return done
+        if not options.dry_run:
+            refuse_if_externally_managed(plan.prefix, self.system.environ)
+        print_plan(plan, self._stream, in_full=True, variables=options.verbose)
+        warn(*plan.notes.warnings)
+        if not options.dry_run and (options.yes or confirmed("Apply this plan?")):
+            self._repair(done, plan, situation, diagnosis)
+        return done
+
+    def _trials(self, inspection: Inspection, diagnosis: Diagnosis) -> Trials:
+        failures = [failure for failure in diagnosis.uncured.values() if can_be_tried(failure, inspection)]
+        if not failures or self._complaint.is_quick or replaces_the_framework(diagnosis):
+            return Trials()
+        if self._options.dry_run:
+            warn("a dry run uses no network, so no other release was tried")
+            return Trials()
+        repeats = any(failure.is_command for failure in failures) and self._may_repeat
+        return run_trials(inspection, diagnosis, self._complaint.command if repeats else ())
+
+    @functools.cached_property
+    def _may_repeat(self) -> bool:
+        """The user's command may do anything, so it runs more than once only if they agree."""
+        return bool(self._options.yes or confirmed("Run your command again, once for each release that is tried?"))
+
+    def _tell(self, problems: Sequence[Problem], trials: Trials) -> list[Problem]:
+        told = aimed_findings(with_cures(problems, trials), self._flags)
+        print_findings(told, self._stream)
+        return told
+
+    def _repair(self, done: _Round, plan: Plan, situation: Situation, before: Diagnosis) -> None:
+        self._complaint = self._what_to_repeat(before, done.trials)
+        with showing_progress() as progress:
+            change = carry_out(plan, situation, self.system, progress, "fix")
+            stages = verify_change(plan, change, "never" if self._options.no_launch else "auto", progress)
+            after = diagnose_again(change, self._complaint, progress)
+        warn(*change.warnings)
+        stages = [replace(stage, detail=without_advice_to_fix(stage.detail)) for stage in stages]
+        done.changed, done.stages = change.changed, aimed_stages(stages, self._flags)
+        given_up = {problem.seen for problem in done.trials.given_up}
+        untried = (failure for problem, failure in after.uncured.items() if problem.seen not in given_up)
+        done.has_more_to_try = change.changed and any(can_be_tried(failure, change.after) for failure in untried)
+        show("", self._stream)
+        done.remaining = self._tell([*faults_in(after), *self._unrepeated(before, done.trials)], done.trials)
+
+    def _what_to_repeat(self, before: Diagnosis, trials: Trials) -> Complaint:
+        """The command, unless a trial has passed it or it may not run again. Its import is tried again anyway."""
+        is_cured = any(before.uncured[found].is_command for found in trials.cured if found in before.uncured)
+        if before.command and before.command.status and not is_cured and self._may_repeat:
+            return self._complaint._replace(patience=before.command.patience)
+        return self._complaint._replace(command=(), log=before.log, is_past=True)
+
+    def _unrepeated(self, before: Diagnosis, trials: Trials) -> list[Problem]:
+        """A command that failed, and that nothing has tried since, still counts as failing."""
+        untried = (
+            found for found, failure in before.uncured.items() if not failure.probe and found not in trials.cured
+        )
+        return [] if self._complaint.command else list(untried)
 
 
-def _summarise(problems: Sequence[Problem], plan: Plan | None, outcome: _Outcome, flags: Sequence[str]) -> None:
-    print_stages(outcome.stages)
-    if not problems:
-        show(f"Nothing to fix. {tally(problems)}.")
+def _summarise(done: _Round, options: argparse.Namespace) -> None:
+    print_stages(done.stages)
+    if not done.problems:
+        show(f"Nothing to fix. {tally(done.problems)}.{' Nothing was loaded.' if options.quick else ''}")
         return
-    done = "Repaired" if outcome.ok else "Changed, but not cured"
-    show(f"{done if outcome.changed else 'Nothing was changed'}. {tally(outcome.remaining)} left.")
-    if plan and plan.pins and outcome.stages:
-        show(f"This holds for a shell that is activated afresh: {activation_command(plan)}")
-    if outcome.changed:
-        show(aimed("`gpuenv undo` reverses the change.", flags))
+    result = "Repaired" if done.ok else "Changed, but not cured"
+    show(f"{result if done.changed else 'Nothing was changed'}. {tally(done.remaining)} left.")
+    if done.plan and done.plan.pins and done.stages:
+        show(f"This holds for a shell that is activated afresh: {activation_command(done.plan)}")
+    if done.changed:
+        show(aimed("`gpuenv undo` reverses the change.", flags_naming_it(options)))

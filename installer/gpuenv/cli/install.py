@@ -19,6 +19,7 @@ from gpuenv.cli.common import (
 from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments, depth_of
 from gpuenv.cli.plans import activation_command, plan_json, print_plan, show_dry_run
+from gpuenv.cli.readiness import with_imports
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.requests import OwnLock, goal_of_flags, install_goal, mention_of_files, own_lock
 from gpuenv.cli.terminal import show
@@ -154,7 +155,7 @@ def _install(plan: Plan, situation: Situation, system: System, options: argparse
         if not change.changed:
             progress.step("Nothing to change")
         stages = verify_change(change.plan, change, "never" if options.no_launch else "auto", progress)
-    stages = aimed_stages(stages, flags_naming_it(options))
+    stages = aimed_stages(with_imports(stages, change, options), flags_naming_it(options))
     warn(*(text for text in change.plan.notes.warnings if text not in plan.notes.warnings), *change.warnings)
     if options.json:
         print_json({**plan_json(change.plan), "changed": change.changed, **stages_json(stages)})

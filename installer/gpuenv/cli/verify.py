@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
     inspection = inspect(gather(path, Goal(), system), system)
     with showing_progress() as progress:
         stages = verify(inspection, state_to_verify(inspection), "never" if options.no_launch else mode, progress)
-        stages += imports_stage(to_be_loaded(inspection), stages, inspection, progress)[0]
+        stages += imports_stage(to_be_loaded(inspection), stages, inspection, progress)
     stages = aimed_stages(stages, flags_naming_it(options))
     if options.json:
         print_json(stages_json(stages))

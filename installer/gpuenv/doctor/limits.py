@@ -77,7 +77,7 @@ def network_interfaces(log: str, inspection: Inspection) -> Iterator[Problem]:
         value = inspection.variables.get(name, "")
         starts = tuple(filter(None, re.split(r"[=,]", value)))
         if starts and present and not value.startswith("^") and not any(each.startswith(starts) for each in present):
-            evidence = (inspection.setting(name), f"this machine has {', '.join(present)}")
+            evidence = (inspection.context(name), f"this machine has {', '.join(present)}")
             summary, remedy = f"{name} names no network interface", "Set it to one of those, or unset it."
             yield Problem("machine-limit", "error", summary, evidence, remedy, clues=clues)
 

@@ -80,12 +80,16 @@ def seen_only_in_a_log(log: str, inspection: Inspection, findings: list[Problem]
     named = {clue for finding in findings for clue in finding.clues}
     shown = (*named_by_log(log, inspection), *limits_of_the_machine(log, inspection))
     found = [problem for problem in shown if named.isdisjoint(problem.clues)]
-    blamed = {name for finding in findings if finding.severity != "info" for name in finding.subjects}
-    found += (problem for problem in libraries_in_a_log(log, inspection) if blamed.isdisjoint(problem.subjects))
+    found += _unblamed(libraries_in_a_log(log, inspection), findings)
     for backend in GPU_BACKENDS:
         for check in backend.log_checks:
             found += check(log, inspection)
     return found
+
+
+def _unblamed(problems: Iterator[Problem], findings: list[Problem]) -> list[Problem]:
+    blamed = {name for finding in findings if finding.severity != "info" for name in finding.subjects}
+    return [problem for problem in problems if blamed.isdisjoint(problem.subjects)]
 
 
 def usual_findings(log: str, recipes: Recipes) -> set[str]:

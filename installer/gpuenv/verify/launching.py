@@ -51,15 +51,22 @@ def launch_stage(trial: Trial, mode: LaunchMode, code: Mapping[str, Path]) -> La
 
 def _without_a_kernel(trial: Trial, served: tuple[str, ...]) -> Launch:
     """The packages are still tried, on the GPUs that the masks leave."""
-    masks = trial.backend.launcher(trial.state.toolchain, trial.inspection.recipes).masks
-    present = [
-        gpu.arch or "" for gpu in trial.inspection.host.gpus if gpu.usable and gpu.backend == trial.state.backend
-    ]
-    visible = visible_through(present, (trial.environ[name] for name in masks if name in trial.environ))
-    if visible is not None and present and not visible:
-        raise _NoGpu(f"{_users_masks(trial.environ, masks)} leaves no GPU that this environment is for")
     why = "the compile stage failed" if trial.state.toolchain else "there is no compiler to build the kernel with"
-    return Launch(StageResult("launch", "skipped", why), served, tuple(range(len(visible or present) or 1)))
+    return Launch(StageResult("launch", "skipped", why), served, tuple(range(_visible_count(trial) or 1)))
+
+
+def _visible_count(trial: Trial) -> int:
+    masks, gpus = (
+        trial.backend.launcher(trial.state.toolchain, trial.inspection.recipes).masks,
+        trial.inspection.host.gpus,
+    )
+    present = [gpu.arch or "" for gpu in gpus if gpu.usable and gpu.backend == trial.state.backend]
+    visible = visible_through(present, (trial.environ[name] for name in masks if name in trial.environ))
+    if visible is None:
+        return len(present)
+    if present and not visible:
+        raise _NoGpu(f"{_users_masks(trial.environ, masks)} leaves no GPU that this environment is for")
+    return len(visible)
 
 
 def _served(trial: Trial) -> dict[str, str]:

@@ -52,12 +52,16 @@ def _tried(trial: Trial, found: Present, cards: Sequence[int]) -> StageResult:
     if report is None:
         return StageResult(name, "skipped", f"{found} loads, and every GPU is full or busy")
     if "error" not in report:
-        loaded = f" with {', '.join(libraries)}" if libraries else ""
-        rest = report["shown"] or ("it computes on the GPU" if computes else "computing on a GPU was skipped")
-        return StageResult(name, "passed", f"{found} loads{loaded}; {rest}")
+        return StageResult(name, "passed", _what_passed(found, libraries, report["shown"], bool(computes)))
     if not cards and _misses_the_driver(trial, report["error"]):
         return StageResult(name, "skipped", f"{found} loads only where there is a driver")
     return StageResult(name, "failed", f"{found}: {report['error']}")
+
+
+def _what_passed(found: Present, libraries: Sequence[str], shown: str, has_computed: bool) -> str:
+    loaded = f" with {', '.join(libraries)}" if libraries else ""
+    rest = "it computes on the GPU" if has_computed else "computing on a GPU was skipped"
+    return f"{found} loads{loaded}; {shown or rest}"
 
 
 def _on_a_free_card(trial: Trial, job: Mapping[str, object], cards: Sequence[int]) -> dict[str, Any] | None:

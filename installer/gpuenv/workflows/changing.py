@@ -8,18 +8,16 @@ from gpuenv.apply.executor import Applied, apply_plan, install_conda_first
 from gpuenv.apply.restaging import evict_damaged
 from gpuenv.clients.uv import Uv
 from gpuenv.doctor.audit import audit
-from gpuenv.doctor.examination import examine, inspect
+from gpuenv.doctor.examination import inspect
 from gpuenv.environment.facts import read_environment
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
-from gpuenv.host.toolkits import detect_toolkits
 from gpuenv.inputs.projects import project_around
 from gpuenv.journal.transaction import Transaction, transaction
 from gpuenv.model.activation import ACTIVE
-from gpuenv.model.problem import Problem
 from gpuenv.plan.model import Plan
 from gpuenv.progress import Progress
 from gpuenv.solve.search import locked
@@ -115,14 +113,3 @@ def _afterwards(plan: Plan, before: Situation, system: System) -> Inspection:
         goal=replace(before.goal, intent=plan.state.intent or before.intent),
     )
     return inspect(with_environment(situation, read_environment(path)), system)
-
-
-def remaining_problems(change: Change) -> list[Problem]:
-    """What doctor finds now, with the toolkits looked for again."""
-    after = change.after
-    host = after.host._replace(toolkits=detect_toolkits(after.system, str(after.prefix.path)))
-    return [
-        found
-        for found in examine(inspect(replace(after.situation, host=host), after.system))
-        if found.severity != "info"
-    ]

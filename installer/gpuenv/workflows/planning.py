@@ -1,19 +1,15 @@
 """The plan for each command that changes an environment."""
 
-import functools
-import operator
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuenv.doctor.examination import examine, inspect
 from gpuenv.errors import Conflict, GpuenvError, Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
-from gpuenv.host.system import System
-from gpuenv.model.problem import Problem, Repair
+from gpuenv.model.problem import Repair
 from gpuenv.model.state import State
-from gpuenv.model.vendors import CPU, BackendName
+from gpuenv.model.vendors import BackendName
 from gpuenv.plan.conda_first import lacks_conda_packages, with_conda_first
 from gpuenv.plan.model import Plan
 from gpuenv.plan.planner import plan_for
@@ -82,16 +78,6 @@ def plan_removal(situation: Situation, names: Sequence[str], depth: Depth) -> Pl
     situation, remarks = removing(situation, names)
     plan = plan_for(solve(situation, depth))
     return replace(plan, notes=plan.notes._replace(warnings=(*remarks, *plan.notes.warnings)))
-
-
-def plan_fix(situation: Situation, system: System, depth: Depth = "offline") -> tuple[list[Problem], Plan | None]:
-    """The errors and warnings, and the plan that cures those which can be cured."""
-    inspection = inspect(situation, system)
-    problems = [problem for problem in examine(inspection) if problem.severity != "info"]
-    repairs = [problem.repair for problem in problems if problem.repair]
-    if not repairs:
-        return problems, None
-    return problems, plan_repair(situation, inspection.backend or CPU, functools.reduce(operator.or_, repairs), depth)
 
 
 def plan_repair(situation: Situation, backend: BackendName, repair: Repair, depth: Depth) -> Plan:

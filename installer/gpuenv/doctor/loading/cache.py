@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ import platformdirs
 
 import gpuenv
 from gpuenv.doctor.loading.probes import Probe, Step, asked_for, has_working_gpu
-from gpuenv.doctor.loading.runner import CHILD, variables_for
+from gpuenv.doctor.loading.runner import CHILD, Result, variables_for
 from gpuenv.environment.distributions import matches
 from gpuenv.facts.inspection import Inspection
 from gpuenv.toolchain.loader import loaders_cache
@@ -35,6 +35,16 @@ class Remembered(NamedTuple):
     settled: dict[str, str]
     """The packages that need no second try: each with nothing if it loaded, else with what it wants."""
     files: list[str]
+
+    def with_results(self, results: Sequence[Result], excuses: Mapping[str, str], scratch: Path) -> "Remembered":
+        """With those that have passed, or have failed with an excuse."""
+        settled, files = dict(self.settled), set(self.files)
+        for result in results:
+            name = result.probe.package
+            if result.state == "passed" or (result.state == "failed" and name in excuses):
+                settled[name] = excuses.get(name, "")
+                files.update(file for file in result.files if not file.startswith(str(scratch)))
+        return Remembered(self.probes, settled, sorted(files))
 
 
 def _digest(value: object) -> str:
@@ -56,7 +66,7 @@ class Cache:
         variables = {
             name: value for name, value in variables_for(inspection).items() if not matches(name, _OF_THE_SESSION)
         }
-        folders = (*inspection.environment.import_path, *inspection.entries("LD_LIBRARY_PATH"))
+        folders = (*inspection.environment.import_path, *map(Path, inspection.entries("LD_LIBRARY_PATH")))
         records = (dist.info for dist in inspection.distributions.values())
         places = _stamp((CHILD, inspection.prefix.interpreter, *folders, *records))
         machine = (loaders_cache(), inspection.backend, inspection.targets, has_working_gpu(inspection))

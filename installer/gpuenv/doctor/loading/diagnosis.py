@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuenv.doctor import logs
 from gpuenv.doctor.examination import in_order
 from gpuenv.doctor.loading.cache import Cache, Remembered
-from gpuenv.doctor.loading.commands import failure_of_command, run_command, said_by
+from gpuenv.doctor.loading.commands import failure_of_command, run_command
 from gpuenv.doctor.loading.failures import Failure, excuse_for, failure_of
 from gpuenv.doctor.loading.findings import with_failures
 from gpuenv.doctor.loading.modules import Owners
@@ -22,6 +22,8 @@ from gpuenv.model.problem import Problem
 from gpuenv.progress import Progress
 from gpuenv.wording import counted, some_of
 
+_LEAST_PATIENCE_S = 120
+
 
 class Complaint(NamedTuple):
     """The user's own failure, and how far to look."""
@@ -30,12 +32,20 @@ class Complaint(NamedTuple):
     log: str | None = None
     is_quick: bool = False
     """gpuenv itself imports nothing."""
+    patience: float | None = None
+    """The seconds after which the command, if it still runs, has got past its failure."""
+    is_past: bool = False
+    """The log dates from before a repair, so only its import is tried."""
 
 
 class CommandRun(NamedTuple):
     status: int
     seconds: float
-    said: str
+
+    @property
+    def patience(self) -> float:
+        """A later run that outlasts this has got past the failure, as a server would."""
+        return _LEAST_PATIENCE_S + 5 * self.seconds
 
 
 @dataclass
@@ -63,18 +73,18 @@ def load(inspection: Inspection, problems: Sequence[Problem], complaint: Complai
     """`problems` are those that the files show."""
     is_quick = complaint.is_quick or not _can_load(inspection, problems)
     if is_quick and not complaint.command:
-        return from_files(inspection, problems, complaint.log)
+        return from_files(inspection, problems, None if complaint.is_past else complaint.log)
     diagnosis, owners = Diagnosis([], log=complaint.log), Owners(inspection.distributions)
     with running_in(inspection) as runner:
         if complaint.command:
-            _run_command(diagnosis, complaint.command, inspection, owners, runner, progress)
+            _run_command(diagnosis, complaint, inspection, owners, runner, progress)
         if not is_quick:
             diagnosis.was_loaded = True
             _load_all(diagnosis, inspection, owners, runner, progress)
             _retry(diagnosis, inspection, owners, runner, progress)
         machines = logs.limits_of_the_machine(diagnosis.log or "", inspection)
         found, diagnosis.uncured = with_failures([*problems, *machines], diagnosis.failures, inspection, runner)
-    shown = logs.seen_only_in_a_log(diagnosis.log, inspection, found) if diagnosis.log else []
+    shown = logs.seen_only_in_a_log(diagnosis.log, inspection, found) if diagnosis.log and not complaint.is_past else []
     diagnosis.findings = in_order([*found, *shown])
     return diagnosis
 
@@ -110,11 +120,7 @@ def _load_all(diagnosis: Diagnosis, inspection: Inspection, owners: Owners, runn
     _announce(pending, progress)
     results = runner.all(pending, progress)
     _sort(results, diagnosis, inspection, owners, runner)
-    settled = known.settled | {probe.package: "" for probe in diagnosis.loaded}
-    excused = {result.probe.package for result in results if result.state == "failed"} & diagnosis.not_loaded.keys()
-    settled |= {name: diagnosis.not_loaded[name] for name in excused}
-    files = {file for result in results for file in result.files if not file.startswith(str(runner.folder))}
-    cache.write(Remembered(known.probes, settled, sorted({*known.files, *files})))
+    cache.write(known.with_results(results, diagnosis.not_loaded, runner.folder))
 
 
 def _sort(
@@ -137,7 +143,7 @@ def _sort(
 
 def _run_command(
     diagnosis: Diagnosis,
-    command: Sequence[str],
+    complaint: Complaint,
     inspection: Inspection,
     owners: Owners,
     runner: Runner,
@@ -145,10 +151,10 @@ def _run_command(
 ) -> None:
     progress.step("Running your command")
     started = time.monotonic()
-    outcome = run_command(command, runner.variables, on_line=progress.output)
-    diagnosis.command = CommandRun(outcome.status or 0, time.monotonic() - started, said_by(outcome))
-    if not outcome.ok:
-        diagnosis.failures.append(failure_of_command(command, outcome, inspection, owners))
+    outcome = run_command(complaint.command, runner.variables, complaint.patience, progress.output)
+    diagnosis.command = CommandRun(outcome.status or 0, time.monotonic() - started)
+    if outcome.status:
+        diagnosis.failures.append(failure_of_command(complaint.command, outcome, inspection, owners))
         diagnosis.log = "\n".join(filter(None, (diagnosis.log, outcome.stdout, outcome.stderr)))
 
 
@@ -156,12 +162,21 @@ def _retry(diagnosis: Diagnosis, inspection: Inspection, owners: Owners, runner:
     """Repeat the import that the user's traceback shows. A command that fails in it can then be tried through it."""
     own = next((failure for failure in diagnosis.failures if failure.is_command), None)
     probe = retry_of(own.trace if own else read_trace(diagnosis.log or ""), owners)
-    if not probe:
+    if not probe or not (again := _outcome_of(probe, diagnosis, inspection, owners, runner, progress)):
         return
-    again = Diagnosis([], failures=[f for f in diagnosis.failures if f.probe and f.what == f"`{probe.steps[0].code}`"])
-    if not again.failures:
-        progress.step(f"Trying `{probe.steps[0].code}` again")
-        _sort([runner.alone(probe)], again, inspection, owners, runner)
-        diagnosis.failures += again.failures if not own else ()
-    if own and again.failures and again.failures[0].signature == own.signature:
-        diagnosis.failures[diagnosis.failures.index(own)] = replace(own, probe=again.failures[0].probe)
+    if not own:
+        diagnosis.failures.append(again)
+    elif again.signature == own.signature:
+        diagnosis.failures[diagnosis.failures.index(own)] = replace(own, probe=again.probe)
+
+
+def _outcome_of(
+    probe: Probe, diagnosis: Diagnosis, inspection: Inspection, owners: Owners, runner: Runner, progress: Progress
+) -> Failure | None:
+    statement = f"`{probe.steps[0].code}`"
+    if seen := next((failure for failure in diagnosis.failures if failure.what == statement), None):
+        return seen
+    progress.step(f"Trying {statement} again")
+    alone = Diagnosis([])
+    _sort([runner.alone(probe)], alone, inspection, owners, runner)
+    return next(iter(alone.failures), None)

@@ -142,12 +142,18 @@ def excuse_for(failure: Failure, refused: str, inspection: Inspection) -> str | 
         return _excuse_for_missing(failure, missing, inspection)
     if failure.status == -signal.SIGKILL:
         return "more memory than is free"
+    if wants := _excuse_in(said, inspection):
+        return wants
+    return refused if refused and not failure.lacking and "importerror" not in said else None
+
+
+def _excuse_in(said: str, inspection: Inspection) -> str | None:
     for excuse in inspection.recipes.excuse.values():
         if any(message.lower() in said for message in excuse.messages):
             return excuse.wants
     if not has_working_gpu(inspection) and _ABOUT_A_GPU.search(re.sub(r"\S*/\S*", "", said)):
         return "a GPU"
-    return refused if refused and not failure.lacking and "importerror" not in said else None
+    return None
 
 
 def _excuse_for_missing(failure: Failure, missing: Missing, inspection: Inspection) -> str | None:

@@ -128,7 +128,7 @@ def _remedy(failure: Failure, inspection: Inspection) -> str:
     fix = "Run `gpuenv fix` with the same command" if failure.is_command else BY_FIX
     if missing and missing.kind == "module" and not failure.lacking:
         add = f"No installed package has the module {missing.name}: add the one that does with `gpuenv add`."
-        return f"{add} Or {fix[0].lower()}{fix[1:]} to try other releases of {some_of(names)}." if names else add
+        return f"{add} {fix} to try other releases of {some_of(names)}, if it should need none." if names else add
     if names:
         return f"{fix} to try other releases of {some_of(names)} beside the environment."
     if failure.involved:
@@ -146,14 +146,18 @@ def _library_missing(name: str, soname: str, inspection: Inspection) -> Problem:
 def _how_to_get(soname: str, name: str, inspection: Inspection) -> str:
     if needed.is_gpu_library(soname, inspection.recipes) or soname.startswith(f"lib{FRAMEWORK.name}"):
         return f"Install a release of {name} for this environment's runtime, or the wheel that holds that library."
-    commands, known = inspection.root_commands, inspection.recipes.system_library.get(soname)
-    advice = f" {known.advice}" if known and known.advice else ""
-    package = known.packages.get(commands.package_format) if known and commands else None
-    if commands and package:
-        return f"Run `{commands.install.format(package=package)}`.{advice}"
+    known = inspection.recipes.system_library.get(soname)
+    step = _root_step(soname, known.packages if known else {}, inspection)
+    return f"{step} {known.advice if known else ''}".strip()
+
+
+def _root_step(soname: str, packages: Mapping[str, str], inspection: Inspection) -> str:
+    commands = inspection.root_commands
+    if commands and commands.package_format in packages:
+        return f"Run `{commands.install.replace('{package}', packages[commands.package_format])}`."
     if commands and commands.find_library:
-        return f"Install the package that `{commands.find_library.format(library=soname)}` names.{advice}"
-    return f"Install {soname} with your distribution's or conda's packages.{advice}"
+        return f"Install the package that `{commands.find_library.replace('{library}', soname)}` names."
+    return f"Install {soname} with your distribution's or conda's packages."
 
 
 def _shadowing(failure: Failure, inspection: Inspection, runner: Runner) -> Problem | None:
@@ -162,7 +166,7 @@ def _shadowing(failure: Failure, inspection: Inspection, runner: Runner) -> Prob
         assert failure.probe
         if runner.alone(failure.probe, _without(runner.variables, name, entries)).state == "passed":
             summary = f"{' and '.join(entries)} in {name} keeps {failure.probe.package} from loading"
-            evidence = ("it loads without that entry", inspection.setting(name))
+            evidence = ("it loads without that entry", inspection.context(name))
             repair = Repair(drops=tuple((name, entry) for entry in entries))
             kind = "import-shadowed" if name == _SEARCH_PATHS[-1] else "library-shadowed"
             return Problem(kind, "error", summary, evidence, DROP_REMEDY, repair, clues=tuple(entries))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import functools
+import gc
 import importlib
 import json
 import os
@@ -22,6 +23,8 @@ from typing import Any, NoReturn
 STEP = "<gpuenv>"
 _WRITING = os.O_WRONLY | os.O_RDWR
 _CHANGES = {"os.mkdir": 0, "os.remove": 0, "os.rmdir": 0, "os.rename": 1, "os.symlink": 1, "os.link": 1}
+_LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname")
+_WATCHED = frozenset(("open", "socket.connect", *_CHANGES, *_LOOKUPS))
 _LOCAL = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::", os.uname().nodename)
 _WORTH_REPEATING_S = 0.5
 
@@ -33,12 +36,12 @@ class Guard:
         self._folders = tuple(os.path.join(folder, "") for folder in folders)
         self.refused = ""
 
-    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def check(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and arguments[2] & _WRITING:
             self._write(arguments[0])
         elif event in _CHANGES:
             self._write(arguments[_CHANGES[event]])
-        elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        elif event in _LOOKUPS:
             self._reach(arguments[0])
         elif event == "socket.connect" and isinstance(arguments[1], tuple):
             self._reach(arguments[1][0])
@@ -130,6 +133,9 @@ class Job:
         except BaseException:
             self.report("failed", traceback=traceback.format_exc(), refused=guard.refused)
             return False
+        finally:
+            with contextlib.suppress(ValueError):
+                sys.meta_path.remove(self)
         libraries = mapped_libraries()
         self.report("passed", libraries=sorted(libraries), files=sorted(libraries | module_files()))
         return True
@@ -192,17 +198,18 @@ def publish(folder: str, name: str, text: str) -> None:
 
 def run_forked(folder: str, guard: Guard) -> NoReturn:
     try:
-        job = Job(folder)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(job.facts["seconds"])
-        job.run(guard)
+        for job in map(Job, [folder, *Job(folder).facts["then"]]):
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(job.facts["seconds"])
+            job.run(guard)
     finally:
         os._exit(0)
 
 
 def serve(queue: str, guard: Guard) -> None:
     """Fork for each job in the queue, and note how it ended, for as long as gpuenv runs."""
-    parent, seen, running = os.getppid(), set(), {}
+    seen: set[str] = set()
+    parent, running = os.getppid(), {}
     while os.getppid() == parent:
         for name in set(os.listdir(queue)) - seen:
             seen.add(name)
@@ -220,7 +227,9 @@ def main(folder: str) -> None:
     job = Job(folder)
     guard = Guard(job.facts["read_only"])
     keep_bytecode_in(job.facts["bytecode"])
-    sys.addaudithook(guard)
+    # A plain function, since Python raises some events millions of times.
+    sys.addaudithook(lambda event, arguments: guard.check(event, arguments) if event in _WATCHED else None)
+    gc.disable()  # An import frees next to nothing, and spends a fifth of its time on looking.
     if job.run(guard) and job.facts["queue"]:
         serve(job.facts["queue"], guard)
     os._exit(0)  # What a package does at exit is no part of loading it.

@@ -58,8 +58,12 @@ def main_module(dist: Distribution) -> str | None:
         return named
     if editable := _editable_module(dist):
         return editable
-    public = (name for name, _ in counts.most_common() if name.isidentifier() and not matches(name, _STRAYS))
-    return next((name for name in public if not (dist.info.parent / f"{name}.so").exists() or name[:3] != "lib"), None)
+    return next((name for name, _ in counts.most_common() if _is_public(name, dist)), None)
+
+
+def _is_public(module: str, dist: Distribution) -> bool:
+    is_plain_library = module.startswith("lib") and (dist.info.parent / f"{module}.so").exists()
+    return module.isidentifier() and not matches(module, _STRAYS) and not is_plain_library
 
 
 def _editable_module(dist: Distribution) -> str | None:

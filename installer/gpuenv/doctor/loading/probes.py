@@ -1,6 +1,6 @@
 """Which packages to load, and the steps that load each."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 from gpuenv.backends import backend_named
@@ -26,7 +26,7 @@ class Probe(NamedTuple):
     extensions: tuple[str, ...] = ()
     """Extension modules, of which one must load if the steps have tried none."""
     is_dependency: bool = False
-    """It is loaded only because it uses the framework. Programs reach it through another package."""
+    """It is loaded only because it uses a framework or the GPU. Programs reach it through another package."""
 
 
 def has_working_gpu(inspection: Inspection) -> bool:
@@ -47,14 +47,13 @@ def asked_for(inspection: Inspection) -> set[str]:
 def choose_probes(inspection: Inspection) -> list[Probe]:
     """For the GPU packages, the frameworks' users, and what the user asked for or nothing else requires."""
     on_top = asked_for(inspection) | required_by_nothing(inspection)
-    for_the_gpu = {*FRAMEWORK.family, *(found.dist.name for found in inspection.gpu_packages)}
-    for_the_gpu |= {name for name, extension in inspection.extensions.items() if extension.has_gpu_code}
+    foremost = {*on_top, *FRAMEWORK.family, *(found.dist.name for found in inspection.gpu_packages)}
     probes = []
     for name, dist in inspection.distributions.items():
-        uses = list(_first_uses(dist, inspection, name in on_top))
-        if name in on_top or name in for_the_gpu or uses:
+        uses = _first_uses(dist, inspection, name in on_top)
+        if name in foremost or uses:
             probes.append(_probe(dist, inspection, uses))
-        elif _uses_a_framework(dist, inspection):
+        elif _has_to_do_with_the_gpu(dist, inspection):
             probes.append(_probe(dist, inspection, uses)._replace(is_dependency=True))
     return [probe for probe in probes if probe.steps]
 
@@ -62,7 +61,7 @@ def choose_probes(inspection: Inspection) -> list[Probe]:
 def probes_for(names: Collection[str], inspection: Inspection) -> list[Probe]:
     """For these installed distributions alone."""
     dists = [dist for name, dist in inspection.distributions.items() if name in names]
-    probes = (_probe(dist, inspection, list(_first_uses(dist, inspection, True))) for dist in dists)
+    probes = (_probe(dist, inspection, _first_uses(dist, inspection, True)) for dist in dists)
     return [probe for probe in probes if probe.steps]
 
 
@@ -81,22 +80,24 @@ def _is_from_a_package_manager(name: str, inspection: Inspection) -> bool:
     return inspection.environment.conda_owns(name)
 
 
-def _uses_a_framework(dist: Distribution, inspection: Inspection) -> bool:
+def _has_to_do_with_the_gpu(dist: Distribution, inspection: Inspection) -> bool:
     extension = inspection.extensions.get(dist.name)
-    if extension and extension.linking(FRAMEWORK.library_names):
+    if extension and (extension.has_gpu_code or extension.linking(FRAMEWORK.library_names)):
         return True
     needs = dist.requirements(inspection.prefix.python or "")
     return any(matches(normalise(need.name), inspection.recipes.names("frameworks")) for need in needs)
 
 
-def _first_uses(dist: Distribution, inspection: Inspection, is_on_top: bool) -> Iterator[FirstUse]:
-    for use in inspection.recipes.first_use.values():
-        if not matches(dist.name, use.packages) or not within(dist.version, use.versions):
-            continue
-        has_its_gpu = not use.backend or (use.backend == inspection.backend and has_working_gpu(inspection))
-        has_company = all(any(matches(name, [other]) for name in inspection.distributions) for other in use.beside)
-        if has_its_gpu and has_company and (is_on_top or not use.only_on_top):
-            yield use
+def _first_uses(dist: Distribution, inspection: Inspection, is_on_top: bool) -> list[FirstUse]:
+    own = (use for use in inspection.recipes.first_use.values() if matches(dist.name, use.packages))
+    wanted = (use for use in own if within(dist.version, use.versions) and (is_on_top or not use.only_on_top))
+    return [use for use in wanted if _has_what_it_takes(use, inspection)]
+
+
+def _has_what_it_takes(use: FirstUse, inspection: Inspection) -> bool:
+    if use.backend and (use.backend != inspection.backend or not has_working_gpu(inspection)):
+        return False
+    return all(any(matches(name, [other]) for name in inspection.distributions) for other in use.beside)
 
 
 def _probe(dist: Distribution, inspection: Inspection, uses: list[FirstUse]) -> Probe:

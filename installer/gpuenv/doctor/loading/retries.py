@@ -39,6 +39,10 @@ def _imports_in(trace: Trace) -> Iterator[tuple[str, list[str]]]:
         if found := _IMPORT.match(frame.source):
             yield from _named_by(found, trace)
         is_importing = bool(found) or frame.file in ("<string>", "<stdin>") or "importlib" in frame.file
+    yield from _imports_in_the_message(trace)
+
+
+def _imports_in_the_message(trace: Trace) -> Iterator[tuple[str, list[str]]]:
     if lazy := _LAZY.search("\n".join(trace.errors)):
         yield lazy[1], []
     missing = trace.missing

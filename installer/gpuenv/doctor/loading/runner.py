@@ -9,7 +9,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future, as_completed
 from pathlib import Path
 from threading import BoundedSemaphore
 from typing import Any, Literal, NamedTuple
@@ -28,6 +28,8 @@ TIMEOUT_VARIABLE = "GPUENV_LOAD_TIMEOUT"
 _TIMEOUT_S = 120
 _POLL_S = 0.01
 _MOST_AT_ONCE = 8  # Each may take a gigabyte.
+_MOST_DEPENDENCIES_APART = 4
+_MOST_WAITING = 32
 _OUTPUT_KEPT = 1 << 16
 # JITs must really build, and one that is killed at its deadline must leave no lock in the user's cache.
 _CACHE_FOLDERS = ("TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR")
@@ -47,6 +49,21 @@ class Result(NamedTuple):
     """What it wanted, and a child is not given."""
     files: Sequence[str] = ()
     libraries: Sequence[str] = ()
+
+
+class _Server(NamedTuple):
+    """The child that imports the framework, and then forks for each job in its queue."""
+
+    child: processes.Child
+    queue: Path
+    base: "Future[Result]"
+    variables: Mapping[str, str] | None
+
+
+def _sharing_a_child(probes: Sequence[Probe]) -> list[Probe]:
+    """Many dependencies are loaded after the framework and one another, as the package that brought them would."""
+    dependencies = [probe for probe in probes if probe.is_dependency]
+    return dependencies if len(dependencies) > _MOST_DEPENDENCIES_APART else []
 
 
 def variables_for(inspection: Inspection) -> dict[str, str]:
@@ -75,13 +92,17 @@ class Runner:
         self._python = inspection.prefix.interpreter
         self._sites = tuple({str(dist.info.parent) for dist in inspection.distributions.values()})
         self._settings = {name: each.value for name, each in inspection.recipes.load_variable.items()} | _SETTINGS
+        self._is_ending = False
         self._turns = BoundedSemaphore(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE))
 
     def alone(self, probe: Probe, variables: Mapping[str, str] | None = None, stops_at: str = "") -> Result:
         """In a Python of its own."""
         job = self._job(probe, stops_at=stops_at)
-        with self._turns, self._start(job, variables, self.seconds) as child:
-            outcome = child.wait()
+        with self._turns:
+            if self._is_ending:
+                return Result(probe, "late")
+            with self._start(job, variables, self.seconds) as child:
+                outcome = child.wait()
         result = _read(job, probe, outcome.status)
         return result._replace(output=result.output or outcome.stderr)
 
@@ -90,7 +111,7 @@ class Runner:
     ) -> list[Result]:
         """In the order of the probes."""
         framework = next((probe for probe in probes if probe.package == FRAMEWORK.name), None)
-        with processes.side_by_side() as pool:
+        with processes.side_by_side(min(len(probes) + 2, _MOST_WAITING)) as pool, self._ending():
             if framework and probes[1:]:
                 results = self._around(framework, probes, pool, variables)
             else:
@@ -101,63 +122,69 @@ class Runner:
                 progress.count("packages", len(done), len(probes))
         return [done[probe] for probe in probes]
 
+    @contextlib.contextmanager
+    def _ending(self) -> Iterator[None]:
+        """After Ctrl-C, the threads that wait for their turn must start no further child."""
+        try:
+            yield
+        except BaseException:
+            self._is_ending = True
+            raise
+
     def _around(
         self, framework: Probe, probes: Sequence[Probe], pool: Executor, variables: Mapping[str, str] | None
     ) -> Iterator[Result]:
         """Importing the framework takes longest, so the packages that start by importing it go on in forks of one."""
-        queue = Path(tempfile.mkdtemp(dir=self.folder))
-        job, others = self._job(framework, queue=str(queue)), [probe for probe in probes if probe != framework]
-        with self._start(job, variables, self.seconds * len(probes)) as server:
-            stopped = []
-            for result in pool.map(lambda probe: self.alone(probe, variables, FRAMEWORK.name), others):
-                if result.state == "stopped":
-                    stopped.append(result)
-                else:
-                    yield result
-            yield (base := self._await(job, framework, server))
-            if base.state != "passed":
-                yield from (Result(result.probe, "blocked") for result in stopped)
-                return
-            for group in pool.map(lambda g: self._go_on(g, queue, server, variables), self._groups(stopped, base)):
-                yield from group
+        queue, shared = Path(tempfile.mkdtemp(dir=self.folder)), _sharing_a_child(probes)
+        job = self._job(framework, queue=str(queue))
+        with self._start(job, variables, self.seconds * (len(probes) + 1)) as child:
+            base = pool.submit(self._await, job, framework, child)
+            server = _Server(child, queue, base, variables)
+            together = pool.submit(self._together, shared, server)
+            singles = [
+                pool.submit(self._single, probe, server) for probe in probes if probe not in (framework, *shared)
+            ]
+            yield from (future.result() for future in as_completed([base, *singles]))
+            yield from together.result()
 
-    def _groups(self, stopped: list[Result], base: Result) -> list[tuple[bool, list[Probe]]]:
-        """Each with whether it may be forked: not if it has loaded a library that the framework would not."""
-        groups, dependencies = [], []
-        for result in stopped:
-            may_fork = not any(file.startswith(self._sites) for file in {*result.libraries} - {*base.libraries})
-            if may_fork and result.probe.is_dependency:
-                dependencies.append(result.probe)
-            else:
-                groups.append((may_fork, [result.probe]))
-        return [(True, dependencies), *groups] if dependencies else groups
+    def _single(self, probe: Probe, server: _Server) -> Result:
+        """A fork stands for a clean start only if nothing was loaded so far that the framework would not load."""
+        result = self.alone(probe, server.variables, FRAMEWORK.name)
+        if result.state != "stopped":
+            return result
+        if (base := server.base.result()).state != "passed":
+            return Result(probe, "blocked")
+        if any(file.startswith(self._sites) for file in {*result.libraries} - {*base.libraries}):
+            return self.alone(probe, server.variables)
+        return self._together([probe], server)[0]
 
-    def _go_on(
-        self, group: tuple[bool, list[Probe]], queue: Path, server: processes.Child, variables: Mapping[str, str] | None
-    ) -> list[Result]:
+    def _together(self, probes: list[Probe], server: _Server) -> list[Result]:
+        """One after another in one fork. If one ends that fork, the rest go on in another."""
+        if not probes or server.base.result().state != "passed":
+            return [Result(probe, "blocked") for probe in probes]
+        jobs = [self._job(probe) for probe in probes[1:]]
+        jobs.insert(0, self._job(probes[0], then=jobs))
+        status = self._fork(jobs[0], server)
+        begun = max(1, sum(bool(_report(job)) for job in jobs))
+        results = [_read(job, probe, status) for job, probe in zip(jobs[:begun], probes, strict=False)]
+        return [*(self._confirmed(result, server) for result in results), *self._together(probes[begun:], server)]
+
+    def _confirmed(self, result: Result, server: _Server) -> Result:
         """A failure that forking may have caused is tried again in a Python of its own."""
-        may_fork, probes = group
-        if not may_fork:
-            return [self.alone(probes[0], variables)]
-        together = probes[0]._replace(steps=tuple(step for probe in probes for step in probe.steps))
-        result = self._forked(together, queue, server)
-        if result.state == "passed" or (result.state == "late" and not probes[1:]):
-            return [result._replace(probe=probe) for probe in probes]
-        if not probes[1:]:
-            return [result if _THE_LOADERS.search(result.traceback) else self.alone(probes[0], variables)]
-        return [one for probe in probes for one in self._go_on((True, [probe]), queue, server, variables)]
+        if result.state != "failed" or _THE_LOADERS.search(result.traceback):
+            return result
+        return self.alone(result.probe, server.variables)
 
-    def _forked(self, probe: Probe, queue: Path, server: processes.Child) -> Result:
-        job = self._job(probe)
+    def _fork(self, job: Path, server: _Server) -> int | None:
+        """The fork's exit status. None where its deadline has passed."""
         with self._turns:
-            (queue / job.name).symlink_to(job)
-            deadline = time.monotonic() + self.seconds + 1
-            while not (job / "status").exists() and server.status is None and time.monotonic() < deadline:
+            (server.queue / job.name).symlink_to(job)
+            while not (job / "status").exists() and server.child.status is None and not server.child.is_overdue:
                 time.sleep(_POLL_S)
         if not (job / "status").exists():
-            return Result(probe, "late" if server.status is None else "failed")
+            return server.child.status
         status = os.waitstatus_to_exitcode(int((job / "status").read_text()))
-        return _read(job, probe, None if status == -signal.SIGALRM else status)
+        return None if status == -signal.SIGALRM else status
 
     def _await(self, job: Path, probe: Probe, server: processes.Child) -> Result:
         deadline = time.monotonic() + self.seconds
@@ -165,10 +192,16 @@ class Runner:
             time.sleep(_POLL_S)
         return _read(job, probe, server.status)
 
-    def _job(self, probe: Probe, stops_at: str = "", queue: str = "") -> Path:
+    def _job(self, probe: Probe, stops_at: str = "", queue: str = "", then: Sequence[Path] = ()) -> Path:
         job = Path(tempfile.mkdtemp(dir=self.folder))
-        facts = {"steps": probe.steps, "extensions": probe.extensions, "stops_at": stops_at, "queue": queue}
+        facts: dict[str, object] = {
+            "steps": probe.steps,
+            "extensions": probe.extensions,
+            "stops_at": stops_at,
+            "queue": queue,
+        }
         shared = {"seconds": self.seconds, "read_only": self._sites, "bytecode": str(self.folder / "bytecode")}
+        facts["then"] = list(map(str, then))
         (job / "job.json").write_text(json.dumps(facts | shared))
         return job
 

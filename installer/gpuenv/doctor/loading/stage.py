@@ -21,18 +21,19 @@ def to_be_loaded(inspection: Inspection) -> set[str]:
 
 def imports_stage(
     names: Collection[str], earlier: Sequence[StageResult], inspection: Inspection, progress: Progress
-) -> tuple[list[StageResult], Diagnosis]:
-    """The stage for those packages that no earlier one has loaded, if there are any, and what it found."""
-    tried = {stage.name for stage in earlier if stage.status != "skipped"}
-    tried |= {found.dist.name for found in inspection.gpu_packages if found.name in tried and found.package.loads}
-    if FRAMEWORK.name in tried:
-        tried.update(FRAMEWORK.family)
-    tried -= {found.name for found in inspection.gpu_packages if not found.package.loads}
+) -> list[StageResult]:
+    """The stage for those packages that no earlier one has loaded, if there are any."""
     started = time.monotonic()
-    diagnosis = load_named(set(names) - tried, inspection, progress)
+    diagnosis = load_named(set(names) - _imported_by(earlier, inspection), inspection, progress)
     if not diagnosis.loaded and not diagnosis.not_loaded and not diagnosis.failures:
-        return [], diagnosis
-    return [timed(started, _result(diagnosis))], diagnosis
+        return []
+    return [timed(started, _result(diagnosis))]
+
+
+def _imported_by(stages: Sequence[StageResult], inspection: Inspection) -> set[str]:
+    ran = {stage.name for stage in stages if stage.status != "skipped"}
+    known = {found.dist.name for found in inspection.gpu_packages if found.name in ran and found.package.loads}
+    return known | set(FRAMEWORK.family if FRAMEWORK.name in ran else ())
 
 
 def _result(diagnosis: Diagnosis) -> StageResult:

@@ -92,15 +92,19 @@ def missing_in(message: str) -> Missing | None:
 def _failure_in(lines: list[str]) -> tuple[int, list[_Block]]:
     """Where the last chain of exceptions starts, and its parts. Text with no traceback is one part."""
     starts = [n for n, line in enumerate(lines) if _START.search(line)]
-    chains = [n for n in starts if not (n and lines[n - 1].startswith(_CHAINED))] or starts[:1]
-    if not chains:
+    if not starts:
         block = _block(lines)
         return 0, [block._replace(errors=block.errors[-_LINES:])]
-    end = len(lines)
+    first, end = _last_chain(lines, starts)
+    bounds = [*(n for n in starts if first <= n < end), end]
+    return first, [_block(lines[low:high]) for low, high in itertools.pairwise(bounds)]
+
+
+def _last_chain(lines: list[str], starts: list[int]) -> tuple[int, int]:
+    chains, end = [starts[0], *(n for n in starts[1:] if not lines[n - 1].startswith(_CHAINED))], len(lines)
     while chains[1:] and _LAUNCHERS.search("\n".join(lines[chains[-1] : end])):
         end = chains.pop()
-    bounds = [*(n for n in starts if chains[-1] <= n < end), end]
-    return chains[-1], [_block(lines[low:high]) for low, high in itertools.pairwise(bounds)]
+    return chains[-1], end
 
 
 def _block(lines: list[str]) -> _Block:

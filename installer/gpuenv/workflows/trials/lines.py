@@ -1,0 +1,101 @@
+"""Which releases of which packages might cure a failure, the likeliest first."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from gpuenv.clients.release_dates import Release, Releases
+from gpuenv.doctor.loading.failures import Failure
+from gpuenv.doctor.loading.movable import movable
+from gpuenv.environment.distributions import normalise
+from gpuenv.facts.inspection import Inspection
+from gpuenv.workflows.trials.search import Line
+
+# An ancient release may well import, and is no cure.
+_BEFORE_ITS_NEIGHBOUR = timedelta(days=365)
+_MOST_UNDATED_BACK = 30
+
+
+class Lines:
+    def __init__(self, inspection: Inspection, releases: Releases) -> None:
+        self._inspection, self._releases = inspection, releases
+
+    def for_failure(self, failure: Failure) -> list[Line]:
+        """The package that raised it, the one whose part was missing, and then those on the way."""
+        raiser, lacking = failure.raiser, failure.lacking
+        if lacking == raiser:
+            raiser = next(reversed(failure.chain[:-1]), None)
+        outer = [name for name in reversed(failure.chain) if name not in (raiser, lacking)]
+        lines = [self._forward(raiser), self._back(lacking, raiser), self._forward(lacking)]
+        lines += [*map(self._forward, outer), self._back(raiser, lacking), *(self._back(n, lacking) for n in outer)]
+        return [line for line in lines if line.releases]
+
+    def newer_neighbours(self, failure: Failure) -> list[Line]:
+        """What the raising package requires, and has come out since. A call that fails does not enter its callee."""
+        if not failure.raiser:
+            return []
+        needs = self._inspection.distributions[failure.raiser].requirements(self._inspection.prefix.python or "")
+        names = dict.fromkeys(normalise(need.name) for need in needs)
+        lines = (self._back(name, failure.raiser) for name in names if name not in failure.involved)
+        return [line for line in lines if line.dated is not None]
+
+    def _installed(self, name: str | None) -> Release | None:
+        """None for a package that the index does not list at this release, and so may be a stranger's there."""
+        if not name or name not in self._inspection.distributions:
+            return None
+        try:
+            version = Version(Version(self._inspection.distributions[name].version).public)
+        except InvalidVersion:
+            return None
+        return next((release for release in self._releases.of(name) if release.version == version), None)
+
+    def _date(self, name: str | None) -> date | None:
+        installed = self._installed(name)
+        return installed.uploaded if installed else None
+
+    def _others(self, name: str | None) -> tuple[list[Release], list[Release]]:
+        """The older and the newer releases that may be tried, the nearest first."""
+        if not name or not movable([name], self._inspection) or not (installed := self._installed(name)):
+            return [], []
+        usable = self._usable(name)
+        older = [one for one in reversed(usable) if one.version < installed.version]
+        return older, [one for one in usable if one.version > installed.version]
+
+    def _usable(self, name: str) -> list[Release]:
+        allowed = SpecifierSet(",".join(users_limits(name, self._inspection)), prereleases=False)
+        return [one for one in self._releases.of(name) if one.has_wheel and one.version in allowed]
+
+    def _forward(self, name: str | None) -> Line:
+        return Line(name or "", _versions(self._others(name)[1]))
+
+    def _back(self, name: str | None, neighbour: str | None) -> Line:
+        older = self._others(name)[0]
+        if not name or not older or not (own := self._date(name)):
+            return Line(name or "", _versions(older[:_MOST_UNDATED_BACK]))
+        theirs = self._date(neighbour) or own
+        dated = _place_of(theirs, older) if theirs < own else None
+        reach = max(_count_since(theirs - _BEFORE_ITS_NEIGHBOUR, older), 0 if dated is None else dated + 1)
+        return Line(name, _versions(older[:reach]), dated)
+
+
+def _count_since(day: date, older: Sequence[Release]) -> int:
+    return max((place + 1 for place, one in enumerate(older) if one.uploaded and one.uploaded >= day), default=0)
+
+
+def _place_of(day: date, older: Sequence[Release]) -> int | None:
+    """Of the release that was the newest on that day."""
+    return next((place for place, one in enumerate(older) if one.uploaded and one.uploaded <= day), None)
+
+
+def _versions(releases: Sequence[Release]) -> tuple[str, ...]:
+    return tuple(str(release.version) for release in releases)
+
+
+def users_limits(name: str, inspection: Inspection) -> Iterator[str]:
+    """The specifiers that the user has put on this package."""
+    wanted = inspection.situation.intent.wanted
+    return (
+        found.releases for found in (*wanted.requirements, *wanted.constraints) if found.name == name and found.releases
+    )

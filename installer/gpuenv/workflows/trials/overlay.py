@@ -1,0 +1,99 @@
+"""Other releases in a folder that comes first on the import path. The environment itself is only read."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuenv.clients.uv import Uv
+from gpuenv.doctor.examination import inspect
+from gpuenv.doctor.loader import library_folders
+from gpuenv.doctor.loading.movable import is_fixed
+from gpuenv.environment.distributions import Distribution, allows, normalise, read_distributions
+from gpuenv.environment.prefix import site_for
+from gpuenv.facts.inspection import Inspection
+from gpuenv.frameworks import FRAMEWORK
+from gpuenv.progress import Progress
+from gpuenv.rules.ranges import within
+from gpuenv.workflows.trials.lines import users_limits
+
+_STUB_MARK = "gpuenv-stub"
+
+
+class Overlay(NamedTuple):
+    site: Path
+    moved: dict[str, Distribution]
+
+    def variables(self, base: Mapping[str, str]) -> dict[str, str]:
+        """Under which Python imports from here first."""
+        return {**base, "PYTHONPATH": os.pathsep.join(filter(None, (str(self.site), base.get("PYTHONPATH"))))}
+
+    def applied_to(self, inspection: Inspection) -> Inspection:
+        """The environment as the checks would find it after this change."""
+        environment = replace(inspection.environment, distributions=inspection.environment.distributions | self.moved)
+        return inspect(replace(inspection.situation, environment=environment), inspection.system)
+
+
+@contextlib.contextmanager
+def overlay_with(pins: Mapping[str, str], inspection: Inspection, scratch: Path) -> Iterator[Overlay]:
+    """These releases, and what they need that is not installed. Only wheels are taken, so nothing is built."""
+    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as name:
+        folder, prefix = Path(name), inspection.prefix
+        site = site_for(folder, prefix.python or "")
+        site.mkdir(parents=True)
+        # uv refuses to work beside a version that it cannot read.
+        installed = [dist for dist in inspection.distributions.values() if within(dist.version, ">=0.dev0")]
+        for dist in installed:
+            _write_stub(site, dist, is_fixed(dist.name, inspection))
+        (folder / "limits.txt").write_text("".join(f"{line}\n" for line in _limits(installed, pins, inspection)))
+        uv, wanted = Uv(prefix.path, inspection.situation.environ, Progress()), [f"{n}=={v}" for n, v in pins.items()]
+        uv.install(folder, wanted, folder / "limits.txt", ["--only-binary=:all:"])
+        for mark in list(site.glob(f"*/{_STUB_MARK}")):
+            shutil.rmtree(mark.parent)
+        _link_libraries(site, inspection)
+        yield Overlay(site, read_distributions(site))
+
+
+def _write_stub(site: Path, dist: Distribution, is_settled: bool) -> None:
+    """uv takes it for the package. What a package that cannot move requires is not this trial's concern."""
+    info = site / f"{dist.name.replace('-', '_')}-{dist.version}.dist-info"
+    info.mkdir()
+    lines = dist.core_metadata.splitlines(keepends=True)
+    metadata = "".join(line for line in lines if not (is_settled and line.startswith("Requires-Dist")))
+    files = {"METADATA": metadata, _STUB_MARK: ""}
+    files["RECORD"] = "".join(f"{info.name}/{name},,\n" for name in (*files, "RECORD"))
+    for name, text in files.items():
+        (info / name).write_text(text, encoding="utf-8")
+
+
+def _limits(installed: list[Distribution], pins: Mapping[str, str], inspection: Inspection) -> Iterator[str]:
+    """The framework and the user's pins stay, and no requirement that is met now may break."""
+    present = inspection.distributions
+    if FRAMEWORK.name not in present:
+        yield f"{FRAMEWORK.name}<0"
+    for dist in installed:
+        yield from (f"{dist.name}{limit}" for limit in users_limits(dist.name, inspection))
+        if is_fixed(dist.name, inspection):
+            yield f"{dist.name}=={dist.version}"
+        if dist.name not in pins:
+            yield from _met_requirements(dist, inspection)
+
+
+def _met_requirements(dist: Distribution, inspection: Inspection) -> Iterator[str]:
+    for need in dist.requirements(inspection.prefix.python or ""):
+        there = inspection.distributions.get(normalise(need.name))
+        if there and need.specifier and allows(need, there.version):
+            yield f"{there.name}{need.specifier}"
+
+
+def _link_libraries(site: Path, inspection: Inspection) -> None:
+    """An extension finds the GPU's libraries by a path that starts at its own."""
+    for folder in library_folders(inspection):
+        assert inspection.site
+        top = folder.relative_to(inspection.site).parts[0]
+        if folder.exists() and not os.path.lexists(site / top):
+            (site / top).symlink_to(inspection.site / top)
