@@ -124,13 +124,23 @@ def llama_beside_torch(case):
 def test_a_package_that_loads_only_after_torch_is_an_error_once_a_log_shows_it(llama_beside_torch, tmp_path):
     case = llama_beside_torch
     case.is_silent()
-    (note,) = case.machine.json("doctor", "--env", case.env)["findings"]
+    (note,) = case.machine.json("doctor", "--quick", "--env", case.env)["findings"]
     folder = case.site / "nvidia/cu13/lib"
     assert "loads only after `import torch`" in note["summary"] and f"{folder} on LD_LIBRARY_PATH" in note["remedy"]
     check("env", f"LD_LIBRARY_PATH={folder}", case.env / "bin/python", "-c", "import llama_cpp")
     (tmp_path / "log").write_text("OSError: libcublas.so.13: cannot open shared object file")
-    findings = case.machine.json("doctor", "--env", case.env, "--error", tmp_path / "log", status=1)["findings"]
+    findings = case.machine.json("doctor", "--quick", "--env", case.env, "--error", tmp_path / "log", status=1)[
+        "findings"
+    ]
     assert any(found["explains_error"] and "nvidia/cu13/lib on LD" in found["remedy"] for found in findings)
+
+
+def test_a_package_that_loads_only_after_torch_is_cured_once_its_import_fails(llama_beside_torch):
+    case = llama_beside_torch
+    (found,) = case.machine.json("doctor", "--env", case.env, status=1)["findings"]
+    assert found["fixable"] and "libcublas.so.13: cannot open" in str(found["evidence"])
+    case.machine.gpuenv("fix", "--yes", "--no-launch", "--pypi-only", "--env", case.env)
+    check(case.env / "bin/python", "-c", "import llama_cpp")
 
 
 def test_a_package_that_was_asked_for_has_to_load_without_torch(llama_beside_torch):

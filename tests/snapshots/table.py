@@ -186,44 +186,44 @@ TABLE = {
         rtx4090-595, managed-cuda: add tensorflow --dry-run
         rtx4090-595, managed-cuda: add vllm --resolve
         rtx4090-595, managed-cuda: add flash-attn --dry-run
-        a100-535, managed-cuda: fix --dry-run
+        a100-535, managed-cuda: fix --quick --dry-run
         rtx4090-595, empty: add six --dry-run
         """
     ),
     "fix": rows(
         """
-        rtx4090-595, torch-cu130: fix
-        rtx4090-595, torch-cpu: fix
-        rtx4090-595, torch-rocm: fix
-        rtx4090-595, torch-damaged: fix
-        a100-535, torch-cu130: fix
-        rtx5090-580, torch-cu124: fix
-        rx9070, torch-cu130: fix
-        rx580, torch-cu130: fix
-        rtx4090-595, stale-torchvision: fix
-        a100-535, vllm-cu13: fix
-        rtx5090-580, vllm-cu13: fix
-        rtx4090-595, old-xformers: fix
-        rtx4090-595, old-bitsandbytes: fix
-        a100-535, numpy-2-torch-2.2: fix
-        rtx4090-595, jax-cpu: fix
-        a100-535, jax-cuda13: fix
-        v100-580, jax-cuda12: fix
-        rtx4090-595, jax-old-cudnn: fix
-        rtx4090-595, both-onnxruntimes: fix
-        v100-580, cupy-cuda13: fix
-        a100-h100-535, ctranslate2: fix
-        rx9070, cudf-cu13: fix
+        rtx4090-595, torch-cu130: fix --quick
+        rtx4090-595, torch-cpu: fix --quick
+        rtx4090-595, torch-rocm: fix --quick
+        rtx4090-595, torch-damaged: fix --quick
+        a100-535, torch-cu130: fix --quick
+        rtx5090-580, torch-cu124: fix --quick
+        rx9070, torch-cu130: fix --quick
+        rx580, torch-cu130: fix --quick
+        rtx4090-595, stale-torchvision: fix --quick
+        a100-535, vllm-cu13: fix --quick
+        rtx5090-580, vllm-cu13: fix --quick
+        rtx4090-595, old-xformers: fix --quick
+        rtx4090-595, old-bitsandbytes: fix --quick
+        a100-535, numpy-2-torch-2.2: fix --quick
+        rtx4090-595, jax-cpu: fix --quick
+        a100-535, jax-cuda13: fix --quick
+        v100-580, jax-cuda12: fix --quick
+        rtx4090-595, jax-old-cudnn: fix --quick
+        rtx4090-595, both-onnxruntimes: fix --quick
+        v100-580, cupy-cuda13: fix --quick
+        a100-h100-535, ctranslate2: fix --quick
+        rx9070, cudf-cu13: fix --quick
         """,
         "--dry-run",
     ),
     # With no terminal and no --yes, fix resolves its plan and applies nothing.
     "fix-resolved": rows(
         """
-        rtx4090-595, jax-cpu: fix
-        a100-535, jax-cuda13: fix
-        a100-535, vllm-cu13: fix
-        rtx4090-595, old-bitsandbytes: fix
+        rtx4090-595, jax-cpu: fix --quick
+        a100-535, jax-cuda13: fix --quick
+        a100-535, vllm-cu13: fix --quick
+        rtx4090-595, old-bitsandbytes: fix --quick
         """,
         "--pypi-only",
     ),

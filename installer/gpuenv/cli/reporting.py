@@ -23,9 +23,6 @@ class _Lines(Progress):
     def step(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
-    def output(self, line: str) -> None:
-        self.step(f"  {without_credentials(line)}")
-
     def transfer(self, name: str, done: int, total: int | None) -> None:
         if name not in self._announced and name != ALL_WHEELS:
             self._announced.add(name)

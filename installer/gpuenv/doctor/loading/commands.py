@@ -1,6 +1,5 @@
 """Run the user's own command in the environment."""
 
-import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 
@@ -34,10 +33,8 @@ def said_by(outcome: processes.Outcome) -> str:
     return outcome.stderr.strip() or outcome.stdout
 
 
-def failure_of_command(
-    command: Sequence[str], outcome: processes.Outcome, inspection: Inspection, owners: Owners
-) -> Failure:
+def failure_of_command(outcome: processes.Outcome, inspection: Inspection, owners: Owners) -> Failure:
     """For a command that did not succeed."""
     trace = read_trace(said_by(outcome))
-    failure = Failure(f"`{shlex.join(command)}`", trace, status=outcome.status or 1, is_command=True)
+    failure = Failure("your command", trace, status=outcome.status or 1, is_command=True)
     return attributed(failure, inspection, owners)

@@ -154,7 +154,7 @@ def _run_command(
     outcome = run_command(complaint.command, runner.variables, complaint.patience, progress.output)
     diagnosis.command = CommandRun(outcome.status or 0, time.monotonic() - started)
     if outcome.status:
-        diagnosis.failures.append(failure_of_command(complaint.command, outcome, inspection, owners))
+        diagnosis.failures.append(failure_of_command(outcome, inspection, owners))
         diagnosis.log = "\n".join(filter(None, (diagnosis.log, outcome.stdout, outcome.stderr)))
 
 

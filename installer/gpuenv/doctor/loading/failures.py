@@ -57,8 +57,9 @@ class Failure:
     @property
     def signature(self) -> str:
         """What stays the same when the same fault strikes again, whatever the paths and the releases."""
-        if self.trace.missing:
-            return self.trace.missing.name
+        if missing := self.trace.missing:
+            quoted = f"'{missing.name}'"  # A bare `float` would be found in any log.
+            return quoted if any(quoted in line for line in self.trace.errors) else missing.name
         if self.status < 0:
             return str(signal.strsignal(-self.status))
         last = (self.trace.errors or self.lines)[-1]

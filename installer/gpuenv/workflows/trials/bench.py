@@ -136,7 +136,7 @@ class Bench:
         outcome = run_command(self._command, variables, self._patience)
         if outcome.ok or outcome.timed_out:
             return None
-        return failure_of_command(self._command, outcome, after, Owners(after.distributions))
+        return failure_of_command(outcome, after, Owners(after.distributions))
 
     def _first_failure(self, probes: Sequence[Probe], overlay: Overlay, after: Inspection) -> Failure | None:
         owners = Owners(after.distributions)
