@@ -34,6 +34,7 @@ def test_the_findings_that_explain_a_log_come_first(case, tmp_path, encoding):
     assert [(f["id"], f["explains_error"]) for f in answer["findings"]] == [
         ("mask-hides-gpus", True),
         ("torch-no-code", False),
+        ("import-fails", False),
     ]
     assert files_of(case.env) == before
 

@@ -293,7 +293,7 @@ def test_a_log_can_make_a_finding(machine, env, tmp_path, log, finding):
 def test_a_printed_remedy_works_from_anywhere_and_the_last_line_says_what_was_examined(case):
     case.index.add("torch", CU13, torch_files(CU13))
     said = case.torch("2.14.1+cpu").machine.gpuenv("doctor", "--env", case.env, status=1).stdout
-    assert said.splitlines()[-1].endswith(f"Examined {case.env}/bin/python: torch 2.14.1+cpu.")
+    assert said.splitlines()[-1].endswith(f"Examined {case.env}/bin/python: torch 2.14.1+cpu. Loaded torch.")
     command = shlex.split(re.search("`gpuenv (fix.*?)`", said)[1])
     case.machine.gpuenv(*command, "--yes", "--no-launch", "--index-url", case.index.url)
     case.is_silent()
