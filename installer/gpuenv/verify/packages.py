@@ -1,11 +1,13 @@
 """A stage for each other GPU package: what can be done anywhere, and then a computation on the GPU."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpuenv.environment.distributions import matches
 from gpuenv.facts.packages import Present, gpu_packages
 from gpuenv.model.vendors import CPU
 from gpuenv.verify.model import BUSY, StageResult, Trial, timed
@@ -54,7 +56,7 @@ def _tried(trial: Trial, found: Present, cards: Sequence[int]) -> StageResult:
     if "error" not in report:
         return StageResult(name, "passed", _what_passed(found, libraries, report["shown"], bool(computes)))
     if not cards and _misses_the_driver(trial, report["error"]):
-        return StageResult(name, "skipped", f"{found} loads only where there is a driver")
+        return StageResult(name, "skipped", f"{found} loads only where there is a driver for it")
     return StageResult(name, "failed", f"{found}: {report['error']}")
 
 
@@ -84,5 +86,7 @@ def _with_first(card: int, trial: Trial) -> Mapping[str, str]:
 
 
 def _misses_the_driver(trial: Trial, error: str) -> bool:
-    driver = trial.inspection.recipes.libraries[trial.state.backend].driver
-    return bool(driver) and f"{driver}: cannot open" in error
+    """Whether it lacks only one of the driver's libraries or functions."""
+    found = re.search(r"([\w.+-]+): cannot open|undefined symbol: (\w+)", error)
+    drivers = [name for excuse in trial.inspection.recipes.excuse.values() for name in excuse.missing]
+    return bool(found and matches(found[1] or found[2], drivers))

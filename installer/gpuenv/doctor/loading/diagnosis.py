@@ -167,7 +167,7 @@ def _retry(diagnosis: Diagnosis, inspection: Inspection, owners: Owners, runner:
     if not own:
         diagnosis.failures.append(again)
     elif again.signature == own.signature:
-        diagnosis.failures[diagnosis.failures.index(own)] = replace(own, probe=again.probe)
+        diagnosis.failures[diagnosis.failures.index(own)] = replace(own, probe=again.probe, step=again.step)
 
 
 def _outcome_of(

@@ -34,6 +34,8 @@ class Failure:
     status: int = 1
     probe: Probe | None = None
     """What repeats it. None for the user's command."""
+    step: int = 0
+    """The probe's step that failed."""
     notes: tuple[str, ...] = ()
     is_command: bool = False
     """The user's command ended with it."""
@@ -72,7 +74,7 @@ def failure_of(result: Result, inspection: Inspection, owners: Owners) -> Failur
     trace = read_trace(result.traceback, result.output) if result.traceback else read_trace(result.output)
     code = probe.steps[result.step].code.strip() if result.step < len(probe.steps) else ""
     what = f"`{code}`" if code and "\n" not in code else f"the first use of {probe.package}"
-    failure = Failure(what, trace, (probe.package,), status=result.status or 1, probe=probe)
+    failure = Failure(what, trace, (probe.package,), status=result.status or 1, probe=probe, step=result.step)
     return attributed(failure, inspection, owners)
 
 

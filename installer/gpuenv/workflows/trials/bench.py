@@ -9,9 +9,9 @@ from gpuenv.clients.uv import Unreachable
 from gpuenv.doctor.examination import examine
 from gpuenv.doctor.loading.commands import failure_of_command, run_command
 from gpuenv.doctor.loading.diagnosis import Diagnosis
-from gpuenv.doctor.loading.failures import Failure, failure_of
+from gpuenv.doctor.loading.failures import Failure, excuse_for, failure_of
 from gpuenv.doctor.loading.modules import Owners
-from gpuenv.doctor.loading.probes import Probe
+from gpuenv.doctor.loading.probes import Probe, Step
 from gpuenv.doctor.loading.runner import Runner
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
@@ -45,7 +45,7 @@ class Bench:
         self.accepted: dict[str, str] = {}
         """The releases that cure the failures so far. Every later trial includes them."""
         self._inspection, self._command, self._runner, self._progress = inspection, command, runner, progress
-        self._must_load = list(diagnosis.loaded)
+        self._loaded, self._must_load = diagnosis.loaded, list(diagnosis.loaded)
         self._before = self._by_kind(examine(inspection))
         self.remaining = set(self._before)
         """The kinds of the files' findings that the accepted releases leave."""
@@ -105,18 +105,18 @@ class Bench:
             return Verdict("unresolved", "does not go with the packages that must stay")
 
     def _run(self, failure: Failure, overlay: Overlay, after: Inspection) -> Verdict | None:
-        if failure.probe:
-            result = self._runner.alone(failure.probe, overlay.variables(self._runner.variables))
-            if result.state == "late":
-                return Verdict("other", f"gives no answer in {self._runner.seconds} s")
-            again = failure_of(result, after, Owners(after.distributions)) if result.state == "failed" else None
-        else:
-            again = self._command_fails(overlay, after)
-        if not again:
+        if not failure.probe:
+            return _compared(self._command_fails(overlay, after), failure)
+        # A release that merely lacks the name which failed has not passed.
+        strict = failure.probe._replace(steps=tuple(Step(step.code) for step in failure.probe.steps))
+        result = self._runner.alone(strict, overlay.variables(self._runner.variables))
+        if result.state == "late":
+            return Verdict("other", f"gives no answer in {self._runner.seconds} s")
+        if result.state != "failed":
             return None
-        if again.signature == failure.signature:
-            return Verdict("same", "fails as before")
-        return Verdict("other", _gist(f"fails otherwise: {again.lines[-1]}"))
+        again = failure_of(result, after, Owners(after.distributions))
+        has_got_past = again.step > failure.step and excuse_for(again, result.refused, after)
+        return None if has_got_past else _compared(again, failure)
 
     def _check_files(self, overlay: Overlay, after: Inspection) -> Verdict | None:
         """Nothing new may be wrong, nor may an error stay that yet another release of a moved package would cure."""
@@ -141,7 +141,20 @@ class Bench:
     def _first_failure(self, probes: Sequence[Probe], overlay: Overlay, after: Inspection) -> Failure | None:
         owners = Owners(after.distributions)
         results = self._runner.all(probes, self._progress, overlay.variables(self._runner.variables))
-        return next((failure_of(result, after, owners) for result in results if result.state == "failed"), None)
+        failed = ((failure_of(result, after, owners), result.refused) for result in results if result.state == "failed")
+        return next((one for one, refused in failed if not self._is_as_before(one, refused, after)), None)
+
+    def _is_as_before(self, failure: Failure, refused: str, after: Inspection) -> bool:
+        """A package that an earlier cure took past its failure may still want a driver, say."""
+        return failure.probe not in self._loaded and bool(excuse_for(failure, refused, after))
+
+
+def _compared(again: Failure | None, failure: Failure) -> Verdict | None:
+    if not again:
+        return None
+    if again.signature == failure.signature:
+        return Verdict("same", "fails as before")
+    return Verdict("other", _gist(f"fails otherwise: {again.lines[-1]}"))
 
 
 def kind_of(problem: Problem) -> object:

@@ -34,7 +34,7 @@ class Lines:
 
     def newer_neighbours(self, failure: Failure) -> list[Line]:
         """What the raising package requires, and has come out since. A call that fails does not enter its callee."""
-        if not failure.raiser:
+        if not failure.raiser or failure.lacking:
             return []
         needs = self._inspection.distributions[failure.raiser].requirements(self._inspection.prefix.python or "")
         names = dict.fromkeys(normalise(need.name) for need in needs)
