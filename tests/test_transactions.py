@@ -51,7 +51,7 @@ def change(request, machine, env, install, index):
         return install
     index.add("torch", "2.14.1+cu126", torch_files("2.14.1+cu126"))
     machine.add_nvidia("A100", 0x20B5, 80).nvidia_driver("535.183")
-    return ("fix", "--yes", "--no-launch", "--env", env, "--index-url", index.url)
+    return ("fix", "--quick", "--yes", "--no-launch", "--env", env, "--index-url", index.url)
 
 
 def test_a_kill_at_every_step_is_recovered(machine, env, before, change):

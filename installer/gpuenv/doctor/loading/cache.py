@@ -54,10 +54,12 @@ def _digest(value: object) -> str:
 def _stamp(files: Iterable[str | Path]) -> str:
     stamps = []
     for file in files:
-        with contextlib.suppress(OSError):
+        try:
             status = os.stat(file)
-            stamps.append((str(file), status.st_size, status.st_mtime_ns))
-    return _digest(stamps)
+        except OSError:
+            continue
+        stamps.append(f"{file} {status.st_size} {status.st_mtime_ns}")
+    return hashlib.sha256(os.fsencode("\n".join(stamps))).hexdigest()
 
 
 class Cache:
