@@ -39,8 +39,8 @@ class Case:
         return path
 
     def findings(self, **variables):
-        """The errors and warnings, by id."""
-        result = self.machine.gpuenv("doctor", "--json", "--env", self.env, status=None, **variables)
+        """The errors and warnings that the files show, by id. Few of these toy packages could be imported."""
+        result = self.machine.gpuenv("doctor", "--quick", "--json", "--env", self.env, status=None, **variables)
         # pytest's folders are named after the account, which doctor's JSON leaves out.
         listed = json.loads(result.stdout.replace("pytest-of-$USER", f"pytest-of-{getpass.getuser()}"))["findings"]
         assert result.returncode == any(finding["severity"] == "error" for finding in listed)
@@ -49,7 +49,7 @@ class Case:
 
     def fix(self, **options):
         return self.machine.json(
-            "fix", "--yes", "--no-launch", "--env", self.env, "--index-url", self.index.url, **options
+            "fix", "--quick", "--yes", "--no-launch", "--env", self.env, "--index-url", self.index.url, **options
         )
 
     def is_silent(self, **variables):

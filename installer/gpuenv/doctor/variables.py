@@ -35,7 +35,7 @@ def _leftovers(inspection: Inspection, own: Backend, other: Backend) -> Iterator
         return
     evidence = [*map(_what_it_holds, strays), *map(inspection.context, pointers)]
     if context:
-        evidence.append(inspection.context(switch))
+        evidence.append(inspection.setting(switch))
     victim = None
     if contradicts:
         victim = inspection.distributions.get(recipes.quirk[quirk].package)
@@ -77,7 +77,7 @@ def arch_lists(inspection: Inspection) -> Iterator[Problem]:
             continue
         if fault := list_fault(value, variable, wanted, inspection.recipes):
             remedy = f"{BY_FIX} to set it at activation."
-            yield Problem("arch-list-wrong", severity, f"{name} {fault}", (inspection.context(name),), remedy, PIN)
+            yield Problem("arch-list-wrong", severity, f"{name} {fault}", (inspection.setting(name),), remedy, PIN)
 
 
 def _users_own_list(inspection: Inspection, name: str, variable: Variable) -> str | None:

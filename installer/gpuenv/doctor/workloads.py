@@ -159,7 +159,7 @@ def sent_to_the_cpu(inspection: Inspection) -> Iterator[Problem]:
         for name, value in found.package.cpu.variables.items():
             if found.variant and inspection.variables.get(name, "").strip().lower() == value:
                 summary, remedy = f"{name} keeps {found.name} on the CPU", "Unset it, unless that is meant."
-                yield Problem("mask-hides-gpus", "warning", summary, (inspection.context(name),), remedy)
+                yield Problem("mask-hides-gpus", "warning", summary, (inspection.setting(name),), remedy)
 
 
 def _unmet(inspection: Inspection, found: Present, variant: Variant, dist: Distribution) -> Iterator[str]:
@@ -247,7 +247,7 @@ def _misleading_variables(
         if not exists or not digits.startswith(str(major_of(installed.runtime))):
             summary = f"{variable} sends {found.name} to a library that does not fit"
             remedy, repair = f"{BY_FIX} to clear it at activation.", Repair(sets=((variable, ""),))
-            evidence = (inspection.context(variable),)
+            evidence = (inspection.setting(variable),)
             yield Problem("library-missing", "error", summary, evidence, remedy, repair, (found.name,))
 
 

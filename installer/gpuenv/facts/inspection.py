@@ -168,7 +168,7 @@ class Inspection:
         named = home and (home.variable or home.path.startswith(str(self.prefix.path)))
         return bool(self.consumers or named or self.toolchain)
 
-    def context(self, name: str) -> str:
+    def setting(self, name: str) -> str:
         """A variable and its value, with the file and line that set it where one does."""
         origin = where_set(name, self.variables.get(name, ""), self.prefix.path, self.situation.environ, self.system)
         return f"{name}={self.variables.get(name, '')}" + (f" (set in {origin})" if origin else "")
