@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from packaging.pylock import Pylock
 from uv import find_uv_bin
 
-from gpuenv.solve.conflicts import smallest_failing
+from gpuenv.solve.halving import smallest_failing
 from gpuenv.textfiles import parse_toml, read_toml
 from support.machines import Machine, files_of
 from support.tools import activated, check, from_pypi, plain_venv, uv_install, versions

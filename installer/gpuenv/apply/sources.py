@@ -128,20 +128,21 @@ def _build(
     show_environment_to_builds(uv, folder, [stage.site, plan.prefix.site])
     (folder / "excludes").write_text("".join(f"{name}\n" for name in plan.workload.excludes))
     excludes = f"--excludes={(folder / 'excludes').as_uri()}"
-    _install_built(uv, stage, [*plan.workload.sources.options, *lines], excludes, folder)
+    dates = plan.lock.cutoffs.as_options() if plan.lock and plan.lock.cutoffs else []
+    _install_built(uv, stage, [*plan.workload.sources.options, *lines], [excludes, *dates], folder)
 
 
-def _install_built(uv: Uv, stage: Stage, lines: list[str], excludes: str, folder: Path) -> None:
+def _install_built(uv: Uv, stage: Stage, lines: list[str], options: list[str], folder: Path) -> None:
     """In isolation if that can be had, and else with the environment's own build tools."""
     pins, links = _framework_stand_ins(stage, folder)
     try:
-        uv.install(stage.folder, lines, stage.constraints, [f"--build-constraints={pins.as_uri()}", excludes], links)
+        uv.install(stage.folder, lines, stage.constraints, [f"--build-constraints={pins.as_uri()}", *options], links)
     except GpuenvError as error:
         # Nothing was compiled yet. Its build tools cannot be fetched, or ask for another framework than is here.
         if not re.search(r"Failed to (resolve|install) requirements from", error.output):
             raise
         try:
-            uv.install(stage.folder, lines, stage.constraints, [excludes, "--no-build-isolation"])
+            uv.install(stage.folder, lines, stage.constraints, [*options, "--no-build-isolation"])
         except GpuenvError as second:
             raise error if "ModuleNotFoundError" in second.output else second from None
 

@@ -16,7 +16,7 @@ class View(NamedTuple):
 
     def evidence(self, inspection: Inspection) -> tuple[str, ...]:
         """The masks, and what they count among."""
-        return (*map(inspection.context, self.masks), f"the GPUs, in order: {', '.join(self.everything)}")
+        return (*map(inspection.setting, self.masks), f"the GPUs, in order: {', '.join(self.everything)}")
 
 
 def view_through(inspection: Inspection, names: Sequence[str], order: Sequence[str] = ()) -> View:

@@ -17,13 +17,14 @@ from gpuenv.cli.common import (
     warn,
 )
 from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
-from gpuenv.cli.packages import add_package_arguments, depth_of
+from gpuenv.cli.packages import add_package_arguments
 from gpuenv.cli.plans import activation_command, plan_json, print_outlooks, print_plan, show_dry_run
 from gpuenv.cli.readiness import with_imports
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.requests import OwnLock, goal_of_flags, install_goal, mention_of_files, own_lock
 from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
+from gpuenv.cli.ways_out import planned
 from gpuenv.environment.conda_names import existing_environment
 from gpuenv.environment.prefix import check_installable, read_prefix
 from gpuenv.errors import GpuenvError, Refusal
@@ -40,7 +41,7 @@ from gpuenv.wording import some_of
 from gpuenv.workflows.changing import carry_out, verify_change
 from gpuenv.workflows.explaining import installed_as, not_installed
 from gpuenv.workflows.gathering import gather
-from gpuenv.workflows.planning import plan_install, refuse_if_blocked
+from gpuenv.workflows.planning import refuse_if_blocked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,9 +63,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="plan for the machines in this `detect --json` output; repeatable",
     )
-    parser.add_argument(
-        "--project", metavar="DIR", help="install a uv or Poetry project, and write what keeps its GPU builds"
-    )
+    parser.add_argument("--project", metavar="DIR", help="install what the repository in this folder needs")
+    parser.set_defaults(found_in=None)
     parser.add_argument("--extra", action="append", default=[], metavar="NAME", help="a project's extra; repeatable")
     parser.add_argument(
         "--group", action="append", default=[], metavar="NAME", help="a project's dependency group; repeatable"
@@ -96,7 +96,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="move this package to its newest release, and only what it must; repeatable",
     )
     parser.add_argument(
-        "--nearest", action="store_true", help="where a pin of torch cannot run here, take the nearest that can"
+        "--nearest", action="store_true", help="where a pin cannot run here, take the nearest release that can"
+    )
+    parser.add_argument(
+        "--as-of", metavar="DATE", help="prefer the releases of this day, or `now` (default: the repository's date)"
     )
     parser.add_argument("--from-pack", metavar="DIR", help="reproduce the environment in this pack, with no network")
     parser.add_argument("--reset", action="store_true", help="forget the flags and packages of earlier installs")
@@ -134,8 +137,7 @@ def _plan(situation: Situation, lock: OwnLock | None, options: argparse.Namespac
             and not installed_as(name, situation.environment, situation.recipes)
         ):
             raise not_installed(name, situation.environment)
-    with showing_progress() as progress:
-        return plan_install(situation, depth_of(options), progress=progress)
+    return planned(situation, options)
 
 
 def _show_and_ask(plan: Plan, situation: Situation, options: argparse.Namespace) -> None:

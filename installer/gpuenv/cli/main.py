@@ -52,6 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not arguments:
             parser.print_help(sys.stderr)
         options = parser.parse_args(arguments)
+        options.words = arguments  # For advice that repeats the command.
         if options.verbose:
             from gpuenv.processes import OBSERVERS
 

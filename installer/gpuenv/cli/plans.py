@@ -19,6 +19,7 @@ from gpuenv.environment.graph import Graph
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.model.activation import Activation
 from gpuenv.model.lock import Lock, Locked
+from gpuenv.model.notes import Relaxation
 from gpuenv.model.project import ProjectEdit
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import expanded, without_credentials, without_login
@@ -53,6 +54,7 @@ def plan_json(plan: Plan) -> dict[str, object]:
         "cleared": state.activation.clears,
         "dropped": state.activation.drops,
         "remembered": plan.remembered.as_flags(),
+        "as_of": plan.solution.context.day if plan.solution else None,
         "relaxed": [relaxation._asdict() for relaxation in notes.relaxed],
         "gpu_use": [outlook._asdict() for outlook in notes.outlooks],
         "reasons": [*notes.reasons, *(f"passed over {text}" for text in notes.passed_over)],
@@ -147,12 +149,20 @@ def _choices(plan: Plan) -> Iterator[str]:
     if remembered := plan.remembered.as_flags():
         yield f"remembered: {' '.join(remembered)}"
     yield from plan.notes.reasons
+    yield from relaxed_table(plan.notes.relaxed)
     yield from map(str, plan.notes.outlooks)
     if plan.lock and plan.lock.incoming:
         yield _download_line(plan.lock)
     elif plan.packages.size_mb:
         more = " and the packages" if plan.has_users_packages else ""
         yield f"disk: about {size_in_words(plan.packages.size_mb * 10**6)}{more}"
+
+
+def relaxed_table(relaxed: Sequence[Relaxation]) -> list[str]:
+    """What was asked, what takes its place, and why."""
+    rows = [("asked", "taken", "why"), *((pin.asked, pin.got or "-", pin.why) for pin in relaxed)]
+    widths = [max(len(row[column]) for row in rows) for column in (0, 1)]
+    return [f"{asked:{widths[0]}}  {got:{widths[1]}}  {why}" for asked, got, why in rows] if relaxed else []
 
 
 def print_outlooks(plan: Plan) -> None:

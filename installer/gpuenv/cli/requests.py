@@ -12,12 +12,14 @@ from gpuenv.cli.choosing import chosen
 from gpuenv.cli.common import folder_url
 from gpuenv.cli.conda_consent import ask_before_changing_base
 from gpuenv.cli.packages import purpose_for, with_package_flags
+from gpuenv.cli.repositories import choose_among_files, files_in
 from gpuenv.environment.distributions import normalise
 from gpuenv.environment.interpreters import requested_interpreter
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import Refusal
 from gpuenv.host.profile import read_profiles
 from gpuenv.inputs.conda_file import is_conda_file, read_conda_file
+from gpuenv.inputs.dates import date_in_git, parse_as_of
 from gpuenv.inputs.projects import allowed_python, pinned_python, read_project
 from gpuenv.inputs.requirements import python_of_lock, read_wanted
 from gpuenv.model.goal import Goal
@@ -28,8 +30,6 @@ from gpuenv.model.requested import RequirementSet
 from gpuenv.packs.lock_table import LockTable, read_table
 from gpuenv.textfiles import read_toml
 from gpuenv.workflows.projects import in_project, remembered_project
-
-_REQUIREMENT_FILES = ("pyproject.toml", "requirements.txt", "environment.yml", "environment.yaml", "pylock.toml")
 
 
 class OwnLock(NamedTuple):
@@ -54,6 +54,7 @@ def own_lock(options: argparse.Namespace) -> OwnLock | None:
 
 def install_goal(options: argparse.Namespace) -> Goal:
     """A project or an environment.yml also says which environment is meant, so this fills in `options`."""
+    readings = choose_among_files(options) if options.project else ()
     conda_files = [name for name in options.requirement if is_conda_file(name)]
     if len(conda_files) + bool(options.project) > 1:
         raise Refusal("--project and each environment.yml describe a whole environment", "Name one of them.")
@@ -64,7 +65,21 @@ def install_goal(options: argparse.Namespace) -> Goal:
         goal = _with_project(goal, options, Path(os.path.abspath(os.path.expanduser(options.project))))
     else:
         goal = _with_files(goal, options)
+    goal = _with_date(replace(goal, readings=(*readings, *goal.readings)), options)
     return with_package_flags(options, replace(goal, conda=goal.conda or options.name is not None))
+
+
+def _with_date(goal: Goal, options: argparse.Namespace) -> Goal:
+    """A project that its own tool locks keeps that tool's settings. A lock is exact as it is."""
+    if goal.project and goal.intent.as_of:
+        raise Refusal(
+            "--as-of does not apply to a uv or Poetry project", "Use `-r pyproject.toml`, which edits nothing."
+        )
+    folders = [Path(name, "setup.py") for name in options.editable if options.found_in]
+    files = [path.absolute() for path in (*map(Path, options.requirement), *folders) if path.is_file()]
+    if goal.intent.as_of or goal.project or not files:
+        return goal
+    return replace(goal, intent=replace(goal.intent, as_of=date_in_git(files, os.environ)))
 
 
 def goal_of_flags(options: argparse.Namespace) -> Goal:
@@ -80,6 +95,7 @@ def goal_of_flags(options: argparse.Namespace) -> Goal:
         pypi_only=options.pypi_only,
         conda_framework=options.conda_framework,
         nearest=options.nearest,
+        as_of=None if options.as_of is None else parse_as_of(options.as_of),
     )
     python = requested_interpreter(options.python) if options.python is not None else None
     return Goal(
@@ -122,7 +138,8 @@ def _with_conda_file(goal: Goal, options: argparse.Namespace, path: Path) -> Goa
     if options.env is None and options.name is None:
         options.name, options.env = file.name, None if file.name else file.prefix
         ask_before_changing_base(options)
-    goal = replace(goal, python=goal.python or (Interpreter(file.python) if file.python else None))
+    if file.python and not goal.python:
+        goal = replace(goal, python=Interpreter(file.python), python_origin=str(path))
     intent = replace(
         flags,
         backend=flags.backend or (None if flags.arch else file.backend),
@@ -149,9 +166,8 @@ def _with_project(goal: Goal, options: argparse.Namespace, folder: Path) -> Goal
 
 def mention_of_files() -> str | None:
     """For a bare `install` in a folder that says what it needs."""
-    present = [name for name in _REQUIREMENT_FILES if os.path.isfile(name)]
-    ways = ("--project ." if name == "pyproject.toml" else f"-r {name}" for name in present)
-    commands = " or ".join(f"`gpuenv install {way}`" for way in ways)
-    return (
-        f"This folder has {' and '.join(present)}. To let that choose the stack, run {commands}." if present else None
-    )
+    if present := files_in(Path()):
+        return (
+            f"This folder has {' and '.join(present)}. To let that choose the stack, run `gpuenv install --project .`"
+        )
+    return None

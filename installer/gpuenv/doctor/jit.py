@@ -64,7 +64,7 @@ def _named_compilers(inspection: Inspection) -> dict[str, str]:
 def _compiler_gone(inspection: Inspection, user: str, gone: dict[str, str]) -> Problem:
     summary = f"{user} would run {' and '.join(gone.values())}, which is not installed"
     repair, remedy = Repair(sets=tuple((name, "") for name in gone)), f"{BY_FIX} to clear that at activation."
-    evidence = tuple(map(inspection.context, gone))
+    evidence = tuple(map(inspection.setting, gone))
     return Problem("host-compiler-unfit", "error", summary, evidence, remedy, repair, clues=tuple(gone.values()))
 
 

@@ -33,7 +33,7 @@ def _leftovers(inspection: Inspection, own: Backend, other: Backend) -> Iterator
     pinned = context == own.variables(recipes)[switch].value
     if not strays and not pointers and not contradicts:
         return
-    evidence = [*map(_what_it_holds, strays), *map(inspection.context, pointers)]
+    evidence = [*map(_what_it_holds, strays), *map(inspection.setting, pointers)]
     if context:
         evidence.append(inspection.setting(switch))
     victim = None

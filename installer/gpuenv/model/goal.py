@@ -63,6 +63,8 @@ class Goal:
 
     # What it is for
     python: Interpreter | None = None
+    python_origin: str = ""
+    """The file that names it, if no flag does."""
     conda: bool = False
     targets: Targets | None = None
     """Set where they are settled already. Otherwise they follow from the intent and the machines."""

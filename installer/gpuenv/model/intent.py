@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass, field, replace
 
+from gpuenv.model.dating import AsOf
 from gpuenv.model.host import Host
 from gpuenv.model.project import ProjectLink
 from gpuenv.model.requested import RequirementSet
@@ -32,6 +33,8 @@ class Intent:
     wanted: RequirementSet = field(default_factory=RequirementSet)
     nearest: bool = False
     """A pin that cannot run here gives way to the nearest release that can."""
+    as_of: AsOf | None = None
+    """The day whose releases are preferred."""
     project: ProjectLink | None = None
     """The project whose files say what is wanted."""
 
@@ -60,6 +63,7 @@ class Intent:
             "--pypi-only": self.pypi_only,
             "--conda-torch": self.conda_framework,
             "--nearest": self.nearest,
+            f"--as-of {self.as_of and self.as_of.day}": self.as_of and self.as_of.is_named,
             some_of(named, most=6): named,
         }
         return [flag for flag, value in flags.items() if value]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpuenv.model.dating import Cutoffs
 from gpuenv.model.requested import Requested
 
 
@@ -27,6 +28,8 @@ class Locked:
     exact: bool = False
     """No other file will do, so it is not asked for by name."""
     editable: bool = False
+    wheels: tuple[str, ...] = ()
+    """The URLs of all its wheels, where the question was for every system."""
     uploaded: str = ""
     """The day on which that file came to its index, where the index tells."""
     required_by: tuple[str, ...] = ()
@@ -40,6 +43,8 @@ class Lock:
     packages: Mapping[str, Locked]
     unread: tuple[Requested, ...] = ()
     """Source trees that tell their needs only once the framework is there."""
+    cutoffs: Cutoffs | None = None
+    """They hold for the tools that build its source packages too."""
 
     @property
     def incoming(self) -> list[Locked]:

@@ -37,6 +37,8 @@ def _with_bindings(wanted: RequirementSet, stored: Intent | None) -> Requirement
 def _still_standing(stored: Intent, flags: Intent) -> Intent:
     gone = {part.name for part in fields(Intent) if getattr(flags, part.name) != getattr(Intent(), part.name)}
     gone.add("no_framework")  # It holds for its own run. `add` and `fix` go by what is installed.
+    if stored.as_of and stored.as_of.is_named and not (flags.as_of and flags.as_of.is_named):
+        gone.discard("as_of")
     if flags.machines:  # They say what the targets and the driver are.
         gone |= {"arch", "driver"}
     if flags.no_framework or any(
@@ -77,7 +79,7 @@ def for_another_backend(intent: Intent, remembered: Intent) -> Intent:
     """What still makes sense: the release without its build tag, and a mirror only if it was named just now."""
     release = intent.release.partition("+")[0] if intent.release else None
     mirror = None if remembered.index_url else intent.index_url
-    return Intent(release=release, index_url=mirror, wanted=intent.wanted, project=intent.project)
+    return Intent(release=release, index_url=mirror, wanted=intent.wanted, as_of=intent.as_of, project=intent.project)
 
 
 def storable(intent: Intent) -> Intent:

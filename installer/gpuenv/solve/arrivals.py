@@ -34,7 +34,8 @@ def _gpu_twins(candidate: Candidate, solved: Solved) -> Iterator[tuple[str, Lock
     context, requirements = candidate.context, candidate.requirements
     if context.goal.project:
         return
-    theirs = {found.name for found in (*requirements.others, *requirements.constraints, *requirements.gpu)}
+    theirs = {found.name for found in (*requirements.others, *requirements.constraints)}
+    theirs |= {found.name for found in requirements.gpu}
     for name, package in context.situation.recipes.packages_by_name.values():
         own = (variant for variant in package.variants if variant.backend == context.targets.backend)
         for twin in {twin for variant in own if variant.distribution_of(name) == name for twin in variant.excludes}:

@@ -16,11 +16,12 @@ from gpuenv.model.needs import Needs
 from gpuenv.privacy import expanded
 from gpuenv.rules.indexes import is_vendors
 from gpuenv.rules.ranges import could_meet, tag_fits, within
+from gpuenv.rules.release_days import distance_from
 from gpuenv.solve.choosing import VariantChooser
 from gpuenv.solve.context import Context, Discoveries
 from gpuenv.solve.explanations import no_variant, nothing_together
 from gpuenv.solve.fit import stack_misfits
-from gpuenv.solve.framework_pins import with_nearest
+from gpuenv.solve.framework_pins import with_later_pythons, with_nearest
 from gpuenv.solve.sorting import SortedRequirements, sort_requirements
 from gpuenv.solve.stacks import Tier, shortlist
 from gpuenv.solve.variants import VariantChoice
@@ -49,6 +50,8 @@ class Cost(NamedTuple):
     foreign_code: bool
     """The compiler knows a GPU only as an older relative."""
     moves_framework: bool
+    distance: tuple[bool, int]
+    """Of the framework's release from the day whose releases are preferred."""
     age: int
     """How many newer variants the requested packages have."""
 
@@ -84,10 +87,15 @@ def rank_candidates(context: Context, discoveries: Discoveries) -> list[Candidat
     try:
         return _ranked(context, discoveries)
     except Conflict:
-        is_free = not context.goal.python and not context.situation.environment.prefix.python
-        if not is_free or not (rankings := _with_other_pythons(context, discoveries)):
+        if context.situation.environment.prefix.python:
             raise
-        return min(rankings, key=lambda candidates: candidates[0].cost)
+        if not context.goal.python and (rankings := _with_other_pythons(context, discoveries)):
+            return min(rankings, key=lambda candidates: candidates[0].cost)
+        if context.goal.python_origin and context.situation.intent.nearest:
+            for later in with_later_pythons(context):
+                with contextlib.suppress(Conflict):
+                    return _ranked(later, discoveries)
+        raise
 
 
 def _with_other_pythons(context: Context, discoveries: Discoveries) -> list[list[Candidate]]:
@@ -135,7 +143,9 @@ def _candidate(
     faults = stack_misfits(stack, needs_beside(context, choices), context.situation.recipes)
     broken = sum(misfit.constraint == "packages" for misfit in faults)
     installed_without_variant = sum(requirement.settled for requirement in lacking)
-    coming, studies = list(filter(_is_requested_and_coming, choices)), chooser.discoveries.studies.values()
+    # What is newest counts for nothing on an earlier day.
+    coming = [] if context.day else list(filter(_is_requested_and_coming, choices))
+    studies = chooser.discoveries.studies.values()
     cost = Cost(
         tier=rank,
         broken=broken + installed_without_variant,
@@ -147,6 +157,7 @@ def _candidate(
         undescribed=not _is_described(stack, requirements, context),
         foreign_code=len(faults) > broken,
         moves_framework=_moves_framework(context, stack),
+        distance=distance_from(context.day, stack.build) if context.day and stack.build else (False, 0),
         age=sum(len(chooser.newer_than(choice)) for choice in coming),
     )
     return Candidate(context, requirements, tier, stack, tuple(choices), cost)

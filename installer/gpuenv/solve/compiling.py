@@ -91,6 +91,11 @@ class Resolver:
         outcome = self._compile(uv, question, folder, "--output-file", folder / "pylock.toml")
         entries = read_toml(folder / "pylock.toml", limit_mb=64).get("packages", ())
         packages = {entry["name"]: _locked(entry, folder, self.target) for entry in entries}
+        if question.anywhere:
+            wheels = {
+                entry["name"]: tuple(_url_of(file, folder) for file in entry.get("wheels", ())) for entry in entries
+            }
+            packages = {name: replace(package, wheels=wheels[name]) for name, package in packages.items()}
         if question.tells_indexes or question.tells_requirers:
             packages = self._annotated(uv, question, folder, packages)
         return Resolution(packages, dropped_extras(outcome))

@@ -13,6 +13,7 @@ from gpuenv.rules.variants import collisions
 from gpuenv.solve.candidates import Candidate
 from gpuenv.solve.compiling import Unsolved
 from gpuenv.solve.context import Discoveries
+from gpuenv.solve.date_notes import note_dates
 from gpuenv.solve.evidence.outlook import note_outlooks
 from gpuenv.solve.freshness import note_held_back
 from gpuenv.solve.holding import stack_roots
@@ -46,6 +47,7 @@ def conclude(
     note_held_back(solution, candidate, solver, discoveries, notes)
     note_outlooks(candidate, discoveries, solution.lock, notes)
     _note_unknown_needs(solution.lock, notes)
+    note_dates(solution, notes)
     notes.warnings += (f"{name} has no extra named {extra}" for name, extra in solved.dropped_extras)
     notes.warnings += (
         f"{host.rpartition('@')[2]} cannot be reached, so its prebuilt wheels were passed over"
@@ -64,7 +66,7 @@ def with_lock(solution: Solution, solved: Solved) -> Solution:
         return bool(dist and not package.direct and within(dist.version, f"==={package.version}"))
 
     packages = {name: replace(package, stays=stays(package)) for name, package in sorted(solved.packages.items())}
-    return replace(solution, lock=Lock(packages, solved.unread))
+    return replace(solution, lock=Lock(packages, solved.unread, solved.cutoffs))
 
 
 def _check(candidate: Candidate, solved: Solved) -> None:

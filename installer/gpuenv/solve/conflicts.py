@@ -1,6 +1,6 @@
 """Find the culprits of a conflict by asking uv smaller questions, and say where each came from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,7 @@ from gpuenv.model.builds import Build
 from gpuenv.model.requested import Requested
 from gpuenv.rules.ranges import within
 from gpuenv.solve.compiling import Unsolved
+from gpuenv.solve.halving import smallest_failing
 from gpuenv.solve.listings import PrebuiltWheel
 from gpuenv.solve.solution import Packages, Solution
 from gpuenv.solve.solving import Solved, Solver
@@ -58,6 +59,7 @@ class Failure:
             users_constraints=of("constraint"),
             own_constraints=tuple(map(str, of("limit"))),
             variants=tuple(choice for choice in whole.workload.variants if choice.distribution in names),
+            day=None,
             left_out=frozenset(found.name for found in (*whole.workload.roots, *whole.workload.users_constraints))
             - names,
         )
@@ -92,19 +94,18 @@ def find_culprits(failure: Failure) -> list[Suspect]:
     return culprits if len(failure.answers) < MOST_QUESTIONS else []
 
 
-def smallest_failing(suspects: list[Suspect], fails: Callable[[Sequence[Suspect]], bool]) -> list[Suspect]:
-    """By halving, as Junker's QuickXplain does. Earlier suspects are preferred as culprits."""
+def _further_culprits(failure: Failure, found: Sequence[Suspect]) -> Iterator[Sequence[Suspect]]:
+    """The conflicts that would be next, so that one run names them all."""
+    rest, budget = _suspects(failure), len(failure.answers) + MOST_QUESTIONS
 
-    def among(rest: list[Suspect], given: list[Suspect], has_grown: bool) -> list[Suspect]:
-        if has_grown and fails(given):
-            return []
-        if len(rest) == 1:
-            return rest
-        first, second = rest[: len(rest) // 2], rest[len(rest) // 2 :]
-        in_second = among(second, given + first, has_grown=True)
-        return among(first, given + in_second, has_grown=bool(in_second)) + in_second
+    def fails(part: Sequence[Suspect]) -> bool:
+        return len(failure.answers) < budget and failure.objection_to(part) is not None
 
-    return among(suspects, [], has_grown=False)
+    while own := [culprit for culprit in found if culprit.kind in ("root", "constraint")]:
+        rest = [suspect for suspect in rest if suspect not in own]
+        if not fails(rest) or not fails(found := smallest_failing(rest, fails)):
+            return
+        yield found
 
 
 def _suspects(failure: Failure) -> list[Suspect]:
@@ -137,10 +138,13 @@ def has_own_floors(failure: Failure) -> bool:
 
 
 def ceilings_for(failure: Failure, culprits: Sequence[Suspect]) -> dict[str, str]:
-    """The older releases of GPU packages that would end the conflict, where a pin of the user's is a part of it."""
+    """The older releases of GPU packages that end the conflict, if they are dependencies or a pin is at odds."""
     names = {culprit.requested.name for culprit in culprits if culprit.kind == "root"}
-    floored = {c.distribution: c for c in failure.solution.workload.variants if c.distribution in names and not c.kept}
-    if not floored or not any(_is_users_pin(culprit, failure.solution) for culprit in culprits):
+    coming = [choice for choice in failure.solution.workload.variants if not choice.kept]
+    floored = {c.distribution: c for c in coming if not c.requirement.named and (c.distribution in names or not names)}
+    if any(_is_users_pin(culprit, failure.solution) for culprit in culprits):
+        floored |= {choice.distribution: choice for choice in coming if choice.distribution in names}
+    if not floored:
         return {}
     try:
         solved = failure.solve([_without_floor(suspect, floored) for suspect in _suspects(failure)])
@@ -164,6 +168,16 @@ def _without_floor(suspect: Suspect, floored: Mapping[str, VariantChoice]) -> Su
 
 
 def refusal_for(failure: Failure, culprits: Sequence[Suspect]) -> GpuenvError:
+    """For the first conflict, and those behind it."""
+    first = _refusal_for(failure, culprits)
+    for further in _further_culprits(failure, culprits):
+        refusal = _refusal_for(failure, further)
+        first.message += f"\nAlso, {refusal.message}"
+        first.culprits += tuple(name for name in refusal.culprits if name not in first.culprits)
+    return first
+
+
+def _refusal_for(failure: Failure, culprits: Sequence[Suspect]) -> GpuenvError:
     """Names the culprits with their origins, then gives uv's account of those alone."""
     solution = failure.solution
     account = ((failure.objection_to(culprits) if culprits else None) or failure.error).neutral

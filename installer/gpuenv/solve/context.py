@@ -8,6 +8,7 @@ from gpuenv.backends.protocol import Backend
 from gpuenv.errors import Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.model.builds import Build
+from gpuenv.model.dating import NOW
 from gpuenv.model.goal import Goal, Targets
 from gpuenv.model.needs import Needs
 from gpuenv.model.notes import Notebook, Notes
@@ -38,6 +39,14 @@ class Context:
     @property
     def backend(self) -> Backend:
         return backend_named(self.targets.backend)
+
+    @property
+    def day(self) -> str | None:
+        """The earlier day whose releases are preferred. A project has its own tool's settings, and an upgrade none."""
+        as_of, goal = self.goal.intent.as_of, self.goal
+        if not as_of or as_of.day == NOW or goal.project or (goal.upgrade and not as_of.is_named):
+            return None
+        return as_of.day
 
     @property
     def wheel_target(self) -> WheelTarget:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuenv.model.builds import Stack
+from gpuenv.model.dating import NOW
 from gpuenv.model.needs import Needs
 from gpuenv.model.notes import Decision, Notebook
 from gpuenv.solve.candidates import Candidate, needs_beside
@@ -19,6 +20,10 @@ def note_decisions(candidate: Candidate, discoveries: Discoveries, notes: Notebo
     context, chooser = candidate.context, VariantChooser(candidate.context, discoveries)
     needs = needs_beside(context, candidate.variants)
     notes.include(candidate.tier.notes)
+    if (as_of := context.goal.intent.as_of) and context.situation.requested and not context.goal.project:
+        notes.reasons.append(
+            f"releases of {context.day or 'today'}: {as_of.why if context.day or as_of.day == NOW else '--upgrade'}"
+        )
     _note_stack(candidate, discoveries, needs, notes)
     for choice in candidate.variants:
         _note_variant(choice, candidate.stack, chooser, notes)

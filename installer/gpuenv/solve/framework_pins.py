@@ -1,8 +1,9 @@
 """The user's pins of the framework and its companions: which builds meet them, and what to do where none can run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gpuenv.environment.distributions import matches
 from gpuenv.errors import Conflict, Refusal
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build, Stack
@@ -55,7 +56,7 @@ def unfit_pins(
         refusal = _no_such_build(context, known, subject)
     hint = refusal.hint + _other_gpu(context)
     if pins and (fitting := fitting_stacks(allowed, context)):
-        hint = f"The nearest that runs here is {nearest_build(pins, fitting)}; --nearest takes it. {hint}"
+        hint = f"The nearest that runs here is {nearest_build(pins, fitting)}. {hint}"
     return Conflict(refusal.message, hint, culprits=tuple(dict.fromkeys(pin.name for pin in pins)))
 
 
@@ -102,11 +103,24 @@ def with_nearest(context: Context, requirements: SortedRequirements) -> Context:
         return context
     build = nearest_build(requirements.family_pins, fitting)
     tied = [gpu.requested for gpu in requirements.gpu if gpu.package.extends_framework and gpu.requested.specifier]
+    absorbed = [found for found in requirements.others if matches(found.name, situation.recipes.names("absorbed"))]
     why = machine_misfits(pinned[0], context)[0].text if pinned else "the recipes have no such build"
     notes = Notebook(context.notes)
     _note_relaxations(requirements.family_pins, tied, build, why, notes)
-    goal = replace(situation.goal, requirements=_relaxed(situation.requirements, requirements, tied, build))
+    notes.relaxed += (Relaxation(found.name, str(found), None, f"{build} holds it") for found in absorbed)
+    asked = [found for found in situation.requirements if found not in absorbed]
+    goal = replace(situation.goal, requirements=_relaxed(asked, requirements, tied, build))
     return replace(context, situation=replace(situation, goal=goal), notes=notes.closed())
+
+
+def with_later_pythons(context: Context) -> Iterator[Context]:
+    """For a file that names a Python on which no stack runs here, oldest first."""
+    asked = context.python.version
+    for minor in range(numbers(asked)[1] + 1, 15):
+        why = f"nothing that runs here has a build for Python {asked}"
+        later = context.with_python(f"3.{minor}", f"Python 3.{minor}: {why}")
+        relaxed = (*later.notes.relaxed, Relaxation("python", f"python=={asked}", f"3.{minor}", why))
+        yield replace(later, notes=later.notes._replace(relaxed=relaxed))
 
 
 def _note_relaxations(pins: list[Requested], tied: list[Requested], build: Build, why: str, notes: Notebook) -> None:

@@ -32,7 +32,7 @@ def _is_pinned(requested: Requested) -> bool:
 def may_be_held_back(solution: Solution) -> bool:
     """Whether a framework or variant comes that was gpuenv's own choice, and might yield to a package."""
     goal = solution.context.goal
-    if not solution.lock or goal.project:
+    if not solution.lock or goal.project or solution.workload.day:
         return False
     if any(not choice.requirement.named and not choice.kept for choice in solution.workload.variants):
         return True
@@ -94,7 +94,7 @@ def _is_explained(name: str, found: Discoveries) -> bool:
 
 
 def _free_to_be_newest(solution: Solution, candidate: Candidate) -> list[Requested]:
-    if solution.context.goal.project or not solution.lock:
+    if solution.context.goal.project or not solution.lock or solution.workload.day:
         return []
     named = (choice for choice in candidate.variants if choice.requirement.named and not choice.index)
     asked = [replace(choice.requirement.requested, name=choice.distribution) for choice in named]

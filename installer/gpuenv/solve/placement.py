@@ -10,7 +10,7 @@ from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.toolchain import Toolchain
 from gpuenv.versions import major_minor, numbers
 
-OLDEST_PYTHON, OLDEST_REPAIRED = (3, 10), (3, 8)
+OLDEST_PYTHON = (3, 8)
 # nvcc and hipcc pass their own paths through a shell, inside double quotes.
 _BREAKS_COMPILERS = '"$`\\'
 # Extension builders write the compiler's path into ninja files unquoted, and CMake splits at semicolons.
@@ -36,10 +36,9 @@ def python_to_plan_for(situation: Situation) -> Interpreter:
         python = goal.python or situation.python_at_hand
         if goal.conda or prefix.kind == "conda":
             python = Interpreter(major_minor(python.version) if python.executable else python.version)
-    # An older one is served where the user has it already, or a repository's file asks for it.
-    if numbers(python.version) < (OLDEST_REPAIRED if prefix.python or situation.intent.channels else OLDEST_PYTHON):
+    if numbers(python.version) < OLDEST_PYTHON:
         raise Refusal(
-            f"Python {python.version} is older than 3.10", "Make a new environment with --env and `--python 3.12`."
+            f"Python {python.version} is older than 3.8", "Make a new environment with --env and `--python 3.12`."
         )
     return python
 

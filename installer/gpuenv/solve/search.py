@@ -24,6 +24,7 @@ from gpuenv.solve.freshness import floors_for, may_be_held_back, sets_a_package_
 from gpuenv.solve.listings import PrebuiltWheel
 from gpuenv.solve.prebuilt import PrebuiltWheels
 from gpuenv.solve.projects.finishing import with_project
+from gpuenv.solve.pythons import fitted_to_the_list
 from gpuenv.solve.solution import Solution
 from gpuenv.solve.solving import Solved, Solver
 
@@ -36,6 +37,9 @@ def solve(situation: Situation, depth: Depth, progress: Progress = SILENT) -> So
     """The best solution for the situation's goal. Where no package has a say, the indexes have none in the choice."""
     context = settle(situation)
     if depth != "offline" and situation.requested:
+        context = fitted_to_the_list(context, progress)
+        if context.day:
+            progress.step(f"Choosing among the releases of {context.day}")
         with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
             search = _Search(context, Path(folder), depth == "listed", progress)
             return search.with_newest_packages(search.run())

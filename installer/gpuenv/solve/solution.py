@@ -55,6 +55,8 @@ class Workload:
     """The environment has them all, and the stack, so there is nothing to resolve."""
     relaxed: tuple[str, ...] = ()
     """The packages whose pins have given way."""
+    day: str | None = None
+    """The earlier day whose releases are preferred."""
     opened: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By module, the libraries that packages beyond the recipes link, as paths in site-packages."""
     left_out: frozenset[str] | None = None

@@ -14,14 +14,18 @@ from gpuenv.clients.stand_ins import StandIns
 from gpuenv.clients.uv import Uv, build_failure
 from gpuenv.environment.distributions import follow, matches, name_of
 from gpuenv.errors import GpuenvError
+from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
+from gpuenv.model.dating import Cutoffs
 from gpuenv.model.lock import Locked
 from gpuenv.model.requested import Requested
 from gpuenv.privacy import with_login_of, without_login
 from gpuenv.progress import Progress
-from gpuenv.solve.compiling import Question, Resolver, Unbuilt, Unsolved
+from gpuenv.solve.binding import Bound
+from gpuenv.solve.compiling import Question, Resolution, Resolver, Unbuilt, Unsolved
 from gpuenv.solve.context import Context
+from gpuenv.solve.dated import DatedResolver
 from gpuenv.solve.holding import guarded_names
 from gpuenv.solve.listings import PrebuiltWheel
 from gpuenv.solve.solution import Solution
@@ -40,6 +44,7 @@ class Solved(NamedTuple):
     dropped_extras: list[tuple[str, str]]
     project_texts: Mapping[Path, str] = {}
     """A uv project's files as they were locked, and that lock."""
+    cutoffs: Cutoffs | None = None
 
 
 class Solver:
@@ -50,6 +55,7 @@ class Solver:
         self._prefix, self._environ = context.situation.environment.prefix.path, context.situation.environ
         self._newest: dict[tuple[str, str | None], Locked] = {}
         self._users = UsersPackages(context.situation, self.resolver)
+        self._dated = DatedResolver(context.day or "")
 
     def _is_read_by_uv(self, requested: Requested) -> bool:
         return self._users.is_read_by_uv(requested)
@@ -212,10 +218,9 @@ class Solver:
         for _ in range(_MOST_UNBUILT):
             roots = [*solution.workload.sources.options, *unread.others(question.roots)]
             try:
-                answer = self._users.ask(solution, replace(question, roots=roots), stand_ins, bound)
-                return Solved(
-                    unread.within(answer.packages), tuple(unread.places), unread.needs_framework, answer.dropped_extras
-                )
+                answer, cutoffs = self._as_of_its_day(solution, replace(question, roots=roots), stand_ins, bound)
+                packages, places = unread.within(answer.packages), tuple(unread.places)
+                return Solved(packages, places, unread.needs_framework, answer.dropped_extras, cutoffs=cutoffs)
             except Unbuilt as failure:
                 if failure.message.partition("==")[0] in bound.requirements:
                     raise build_failure(failure.output) from None
@@ -223,6 +228,20 @@ class Solver:
         raise GpuenvError(
             f"over {_MOST_UNBUILT} source packages cannot tell their needs", "Add them in smaller groups."
         )
+
+    def _as_of_its_day(
+        self, solution: Solution, question: Question, stand_ins: StandIns, bound: Bound
+    ) -> tuple[Resolution, Cutoffs | None]:
+        """The GPU stack, and what the user has just typed, are of no day."""
+
+        def ask(options: Sequence[str]) -> Resolution:
+            return self._users.ask(solution, replace(question, options=[*question.options, *options]), stand_ins, bound)
+
+        if not solution.workload.day:
+            return ask(()), None
+        stack = (*FRAMEWORK.family, *self._situation.recipes.names("gpu-stack"))
+        own = [*FRAMEWORK.family, *map(name_of, solution.packages.requirements), *_of_today(self._situation)]
+        return self._dated.resolve(ask, lambda name: matches(name, stack), own)
 
     def _compiled(self, solution: Solution, besides: Container[str]) -> list[Locked]:
         """The releases of the GPU packages that are to be compiled, whose setup scripts cannot run yet."""
@@ -238,6 +257,12 @@ class Solver:
 
     def _users_constraints(self) -> list[str]:
         return users_constraints(self._prefix, guarded_names(self._situation.recipes), self._environ)
+
+
+def _of_today(situation: Situation) -> list[str]:
+    as_of = situation.intent.as_of
+    typed = [] if as_of and as_of.is_named else [r.name for r in situation.requirements if r.name and not r.origin]
+    return [*typed, *situation.goal.upgrade_packages]
 
 
 def _with_its_hash(package: Locked) -> str:

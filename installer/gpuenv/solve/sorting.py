@@ -43,7 +43,7 @@ def sort_requirements(context: Context, discoveries: Discoveries) -> SortedRequi
     constraints = _applying(wanted.constraints, context) if situation.requested else ()
     family, rest = _split_family(requirements)
     family_constraints, constraints = _split_family(constraints)
-    if context.notes.relaxed:  # They have given way with the pins.
+    if any(relaxed.name in FRAMEWORK.family for relaxed in context.notes.relaxed):  # They have given way with the pins.
         family_constraints = ()
     pins = _runtime_pins(context, rest, beside_framework=bool(family))
     gpu = _gpu_requirements(context, requirements, constraints, discoveries)

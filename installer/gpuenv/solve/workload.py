@@ -27,7 +27,7 @@ from gpuenv.solve.variants import VariantChoice
 
 def workload_of(candidate: Candidate, companions: list[str], packages: Packages, discoveries: Discoveries) -> Workload:
     situation = candidate.context.situation
-    workload = Workload(sources=_sources(situation), preferences=_preferences(candidate))
+    workload = Workload(sources=sources_of(situation), preferences=_preferences(candidate))
     if situation.requested:
         variants = [choice for choice in candidate.variants if _takes_part(choice, situation)]
         excludes = [name for choice in candidate.variants for name in _stands_in_for(choice)]
@@ -41,6 +41,7 @@ def workload_of(candidate: Candidate, companions: list[str], packages: Packages,
             users_constraints=candidate.requirements.constraints,
             excludes=tuple(excludes),
             relaxed=_relaxed(candidate),
+            day=candidate.context.day,
             opened=opened_by_module(candidate, discoveries),
         )
     return replace(
@@ -197,7 +198,7 @@ def _goes_with_the_users(limit: str, candidate: Candidate) -> bool:
     return situation.goal.stack != "installed" or is_met_or_absent(limit, situation.environment.distributions)
 
 
-def _sources(situation: Situation) -> RequirementSet:
+def sources_of(situation: Situation) -> RequirementSet:
     """The user's indexes serve the user's packages. The stack alone comes from PyPI and its vendor."""
     wanted, recipes = situation.intent.wanted, situation.recipes
     if not situation.requested and not situation.goal.pins:

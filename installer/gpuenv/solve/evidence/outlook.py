@@ -67,9 +67,10 @@ class _Judge:
         name, code = study.name, study.facts.code if study.facts else "unknown"
         if self._lock.packages[name].version != study.version:
             return Outlook(name, "unknown", f"{self._lock.packages[name].version} was not read")
+        if faults := study.misfits(self._candidate.context.needs, self._candidate.stack if code == "gpu" else None):
+            return Outlook(name, "no", faults[0].text)
         if code == "gpu":
-            faults = study.misfits(self._candidate.context.needs, self._candidate.stack)
-            return Outlook(name, "no", faults[0].text) if faults else Outlook(name, "yes", "its wheel has GPU code")
+            return Outlook(name, "yes", "its wheel has GPU code")
         if through := self._backends_of(study):
             return Outlook(name, "yes", f"through {some_of(through)}")
         return self._without_gpu_code(study, code)

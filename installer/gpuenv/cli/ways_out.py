@@ -1,0 +1,74 @@
+"""Plan an install. Where that is refused, offer only a way out that has been seen to resolve."""
+
+import argparse
+import contextlib
+import shlex
+import sys
+from collections.abc import Iterator
+
+from gpuenv.cli.common import confirmed, on_a_terminal
+from gpuenv.cli.packages import depth_of
+from gpuenv.cli.plans import relaxed_table
+from gpuenv.cli.reporting import showing_progress
+from gpuenv.cli.terminal import show
+from gpuenv.errors import Conflict, GpuenvError
+from gpuenv.facts.situation import Situation
+from gpuenv.model import archs
+from gpuenv.plan.model import Plan
+from gpuenv.privacy import without_credentials
+from gpuenv.workflows.planning import plan_install
+
+
+def planned(situation: Situation, options: argparse.Namespace) -> Plan:
+    """On a terminal, it asks whether the pins that cannot stay may give way."""
+    try:
+        return _plan(situation, options)
+    except Conflict as conflict:
+        refusal = conflict
+    if plan := _with_pins_relaxed(situation, options):
+        table = "\n  ".join(["These pins cannot stay:", *relaxed_table(plan.notes.relaxed)])
+        if on_a_terminal() and not (options.dry_run or options.resolve or options.json or options.yes):
+            show(table, sys.stderr)
+            if confirmed("Take those releases? Your files stay as they are."):
+                return plan
+        refusal.culprits = tuple(dict.fromkeys((*refusal.culprits, *(pin.name for pin in plan.notes.relaxed))))
+        raise _offering(refusal, ["--nearest"], f"{table}\nTo take those releases", options)
+    for arch in _gpus_that_do_alone(situation, options):
+        raise _offering(refusal, ["--arch", arch], f"For {arch} alone", options)
+    raise refusal
+
+
+def _plan(situation: Situation, options: argparse.Namespace) -> Plan:
+    with showing_progress() as progress:
+        return plan_install(situation, depth_of(options), progress=progress)
+
+
+def _with_pins_relaxed(situation: Situation, options: argparse.Namespace) -> Plan | None:
+    if situation.intent.nearest or not (
+        situation.goal.python_origin or any(r.specifier for r in situation.requirements)
+    ):
+        return None
+    relaxing = situation.intending(nearest=True)
+    with contextlib.suppress(GpuenvError):
+        if plan_install(relaxing).notes.relaxed:
+            return _plan(relaxing, options)
+    return None
+
+
+def _gpus_that_do_alone(situation: Situation, options: argparse.Namespace) -> Iterator[str]:
+    """For a machine with several kinds of GPU, of which only some can be served."""
+    gpus = [gpu for host in situation.target_hosts for gpu in host.gpus if gpu.usable]
+    kinds = archs.oldest_first({gpu.arch for gpu in gpus if gpu.arch and gpu.backend == gpus[0].backend})
+    for arch in reversed(kinds) if len(kinds) > 1 and situation.requested and not situation.intent.arch else ():
+        with contextlib.suppress(GpuenvError):
+            alone = situation.intending(arch=arch)
+            plan_install(alone)
+            _plan(alone, options)
+            yield arch
+
+
+def _offering(refusal: Conflict, flags: list[str], lead: str, options: argparse.Namespace) -> Conflict:
+    command = without_credentials(shlex.join(["gpuenv", *options.words, *flags]))
+    refusal.hint = f"{lead}, run `{command}`\n{refusal.hint}"
+    refusal.next_command = None if options.dry_run and not options.resolve else command
+    return refusal
