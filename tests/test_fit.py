@@ -1,13 +1,13 @@
 """Whether ranges of versions meet, and whether a package fits."""
 
 import pytest
-from gpuenv.model.request import Request
 
 from gpuenv.backends import backend_named
 from gpuenv.backends.coverage import line_faults
 from gpuenv.doctor.audit import audit
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.model.builds import Build, Line, Runtime, Stack
+from gpuenv.model.goal import Goal
 from gpuenv.model.intent import Intent
 from gpuenv.model.needs import Driver, Needs
 from gpuenv.rules.fit import misfits
@@ -105,7 +105,7 @@ def test_the_audit_and_doctor_agree_on_a_packages_binaries(
     files = {"mine/kernels.abi3.so": case.library("kernels.abi3.so", "", library)}
     case.install("mine", "1", files | ({f"mine/{runtime}": library} if bundled else {}))
     system = SimulatedSystem(machine.environ, str(machine.root))
-    inspection = inspect(gather(env, Request(Intent(driver=named_driver)), system), system)
+    inspection = inspect(gather(env, Goal(Intent(driver=named_driver)), system), system)
     errors = audit(inspection, plan(host("sm_80", driver="595")).state, ["mine"], ["mine"]).errors
     assert [objection in error for error in errors] == ([True] if objection else [])
     assert [problem.id for problem in examine(inspection) if "mine" in problem.subjects] == (

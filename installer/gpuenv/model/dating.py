@@ -21,8 +21,6 @@ class Cutoffs:
     day: str
     later: dict[str, str] = field(default_factory=dict)
     """By package. An empty value lifts the limit."""
-    undated: tuple[str, ...] = ()
-    """Those among them whose index gives no upload times."""
 
     def as_options(self) -> list[str]:
         """For uv. A day ends in UTC, so that every machine gets the same."""

@@ -1,108 +1,87 @@
 """Resolve with the releases of an earlier day. The day is a preference: it never makes a solve fail."""
 
+import contextlib
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from datetime import date, timedelta
 
 from gpuenv.environment.distributions import normalise
 from gpuenv.model.dating import Cutoffs
-from gpuenv.solve.compiling import Resolution, Unsolved
-from gpuenv.solve.halving import smallest_failing
+from gpuenv.model.lock import Locked
+from gpuenv.solve.compiling import Question, Resolution, Unbuilt, Unsolved
 
-_MOST_ROUNDS = 25
-_CLOSE_ENOUGH = timedelta(days=10)
-_NAMED = re.compile(r"`([\w.-]+)|(?:versions? of|depends on|has|Because) ([\w.-]+)|([\w.-]+)(?:\[[^]]*])?[=<>!~]=?\d")
+_MOST_ROUNDS = 12
+_FILTERED = re.compile(r"`([\w.-]+)` was filtered by")
+_MENTIONED = re.compile(r"(?:versions? of|depends on|the list has|you require) ([\w.-]+)")
 
-Ask = Callable[[Sequence[str]], Resolution]
-"""Resolves with these further options for uv."""
+Ask = Callable[[Question], Resolution]
 
 
 class DatedResolver:
-    """It starts from the exceptions that its last answer needed."""
+    """Each run of uv costs seconds on a long list, so it starts from the exceptions that its last answer needed."""
 
-    def __init__(self, day: str) -> None:
-        self._day = day
+    def __init__(self, day: str, is_exempt: Callable[[str], bool]) -> None:
+        """`is_exempt` tells the packages that no date binds."""
+        self._day, self._is_exempt = day, is_exempt
         self._needed: dict[str, str] = {}
 
-    def resolve(
-        self, ask: Ask, exempt: Callable[[str], bool], known: Iterable[str]
-    ) -> tuple[Resolution, Cutoffs | None]:
-        """`exempt` tells the packages that no date binds, and `known` are some of those. Raises as `ask` does."""
-        search = _Search(ask, Cutoffs(self._day, dict.fromkeys(known, "")))
-        later = dict(self._needed)
-        if not search.passes(later):
-            today = ask(())
-            undated = tuple(n for n, p in today.packages.items() if not p.uploaded and p.url.startswith("http"))
-            free = dict.fromkeys((*undated, *filter(exempt, today.packages)), "")
-            search.base = Cutoffs(self._day, search.base.later | free, undated)
-            if (names := search.exceptions(today.packages.keys())) is None:
-                return today, None
-            later = search.earliest(names)
-            self._needed = {**free, **later}
-        answer = search.answer(later)
-        assert isinstance(answer, Resolution)
-        return answer, search.cutoffs(later)
+    def exceptions_for(self, oldest: Iterable[Locked]) -> dict[str, str]:
+        """What it takes for these releases to count."""
+        later = (package for package in oldest if package.uploaded > self._day or self._is_exempt(package.name))
+        return {package.name: "" if self._is_exempt(package.name) else package.uploaded for package in later}
 
-
-class _Search:
-    def __init__(self, ask: Ask, base: Cutoffs) -> None:
-        self._ask, self.base = ask, base
-        self._answers: dict[tuple[str, ...], Resolution | Unsolved] = {}
-
-    def cutoffs(self, later: dict[str, str]) -> Cutoffs:
-        return replace(self.base, later={**later, **self.base.later})
-
-    def answer(self, later: dict[str, str]) -> Resolution | Unsolved:
-        options = self.cutoffs(later).as_options()
-        if (key := tuple(sorted(options))) not in self._answers:
-            try:
-                self._answers[key] = self._ask(options)
-            except Unsolved as failure:
-                self._answers[key] = failure
-        return self._answers[key]
-
-    def passes(self, later: dict[str, str]) -> bool:
-        return isinstance(self.answer(later), Resolution)
-
-    def exceptions(self, todays: Collection[str]) -> list[str] | None:
-        """The fewest packages that must be later. uv's words only say where to look first."""
-        names: list[str] = []
+    def resolve(self, ask: Ask, question: Question, known: Mapping[str, str]) -> tuple[Resolution, Cutoffs | None]:
+        """`known` are exceptions that hold in any case. Raises as `ask` does without a date."""
+        cutoffs, today = Cutoffs(self._day, {**self._needed, **known}), None
+        lifted: list[str] = []
         for _ in range(_MOST_ROUNDS):
-            if isinstance(failure := self.answer(dict.fromkeys(names, "")), Resolution):
-                return names and smallest_failing(names, lambda part: self.passes(dict.fromkeys(part, "")))
-            fresh = [name for name in _names_in(failure) if name not in (*names, *self.base.later)]
-            if not (fresh := fresh or [name for name in todays if name not in names]):
-                break
-            names += fresh
-        return None
-
-    def earliest(self, names: Sequence[str]) -> dict[str, str]:
-        """For each, the first day by which it has a release that fits."""
-        later = dict.fromkeys(names, "")
-        for name in names:
-            low, high = date.fromisoformat(self.base.day), self._uploaded(name, later)
-            while high and high - low > _CLOSE_ENOUGH:
-                middle = low + (high - low) / (3 if later[name] else 8)  # It is most often soon after.
-                if self.passes({**later, name: middle.isoformat()}):
-                    later[name] = middle.isoformat()
-                    high = min(middle, self._uploaded(name, later) or low)
-                elif self._has_only(name, later, high):
+            try:
+                answer = ask(_within(question, _lifting(cutoffs, lifted)))
+            except Unsolved as failure:
+                names = _FILTERED.findall(failure.output)
+                if not (fresh := _fresh(names, _lifting(cutoffs, lifted))):
+                    today = today or ask(question)
+                    names = [*self._without_a_date(today), *_MENTIONED.findall(failure.message)]
+                    fresh = _fresh(names, _lifting(cutoffs, lifted))
+                if not fresh:
                     break
-                else:
-                    low = middle
-        return later
+                lifted += fresh
+                continue
+            return self._with_the_oldest(ask, question, cutoffs, lifted, answer)
+        return today or ask(question), None
 
-    def _has_only(self, name: str, later: dict[str, str], uploaded: date) -> bool:
-        """Whether no release before the one that it has will do, as with an exact pin."""
-        return not self.passes({**later, name: (uploaded - timedelta(days=1)).isoformat()})
+    def _without_a_date(self, today: Resolution) -> list[str]:
+        return [name for name, package in today.packages.items() if not package.uploaded or self._is_exempt(name)]
 
-    def _uploaded(self, name: str, later: dict[str, str]) -> date | None:
-        answer = self.answer(later)
-        package = answer.packages.get(name) if isinstance(answer, Resolution) else None
-        return date.fromisoformat(package.uploaded) if package and package.uploaded else None
+    def _with_the_oldest(
+        self, ask: Ask, question: Question, cutoffs: Cutoffs, lifted: list[str], answer: Resolution
+    ) -> tuple[Resolution, Cutoffs]:
+        """What could not be had by the day takes its oldest release that fits, beside the rest as it stands."""
+        loose = _lifting(cutoffs, lifted)
+        pinned = {root.partition("==")[0] for root in (*question.roots, *question.constraints) if "==" in root}
+        late = {n for n, day in self.exceptions_for(answer.packages.values()).items() if day and n in lifted} - pinned
+        kept = {name: package.version for name, package in answer.packages.items() if name not in late}
+        lowest = replace(question, preferences=kept, options=[*question.options, "--resolution=lowest"])
+        with contextlib.suppress(Unsolved, Unbuilt):
+            if late:
+                only_wheels = [*lowest.options, *(f"--only-binary={name}" for name in late)]
+                oldest = ask(_within(replace(lowest, options=only_wheels, tells_requirers=False), loose)).packages
+                days = {name: max(oldest[name].uploaded, self._day) for name in late & oldest.keys()}
+                tight = replace(loose, later=loose.later | days)
+                answer, loose = ask(_within(question, tight)), tight
+        self._needed = loose.later
+        return answer, loose
 
 
-def _names_in(failure: Unsolved) -> list[str]:
-    words = (normalise("".join(groups).strip("._-")) for groups in _NAMED.findall(failure.message))
-    return [word for word in dict.fromkeys(words) if word]
+def _within(question: Question, cutoffs: Cutoffs) -> Question:
+    return replace(question, options=[*question.options, *cutoffs.as_options()])
+
+
+def _lifting(cutoffs: Cutoffs, names: Iterable[str]) -> Cutoffs:
+    return replace(cutoffs, later=cutoffs.later | dict.fromkeys(names, ""))
+
+
+def _fresh(words: Iterable[str], cutoffs: Cutoffs) -> list[str]:
+    """uv's words only say what to try next. What counts is whether it then resolves."""
+    names = dict.fromkeys(normalise(word.strip("._-")) for word in words)
+    return [name for name in names if name and cutoffs.later.get(name) != ""]

@@ -1,5 +1,6 @@
 """Resolve one group of options loosely, or one option exactly."""
 
+import contextlib
 import re
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -55,7 +56,8 @@ class Solver:
         self._prefix, self._environ = context.situation.environment.prefix.path, context.situation.environ
         self._newest: dict[tuple[str, str | None], Locked] = {}
         self._users = UsersPackages(context.situation, self.resolver)
-        self._dated = DatedResolver(context.day or "")
+        self._dated = DatedResolver(context.day or "", self._is_of_the_stack)
+        self._oldest: dict[tuple[str, ...], Collection[Locked]] = {}
 
     def _is_read_by_uv(self, requested: Requested) -> bool:
         return self._users.is_read_by_uv(requested)
@@ -74,6 +76,7 @@ class Solver:
         for name, wheel in prebuilt.items():
             stand_ins.add(name, wheel.version.public)
         free = {*FRAMEWORK.family, *prebuilt}
+        companions = {name: f"{version}+any" for name, version in builds[0].companions.items()}
         question = Question(
             [
                 *(str(replace(w, specifier="") if w.name in prebuilt else w) for w in self._roots(solution)),
@@ -82,7 +85,7 @@ class Solver:
             [*(line for line in workload.constraints if name_of(line) not in free), self._among(builds)]
             + [f"{name}=={wheel.version.public}" for name, wheel in prebuilt.items()],
             workload.excludes,
-            {**workload.preferences, FRAMEWORK.name: builds[0].label},
+            {**workload.preferences, FRAMEWORK.name: builds[0].label, **(companions if workload.day else {})},
         )
         return self._solve(solution, question, stand_ins, prebuilt)
 
@@ -233,15 +236,26 @@ class Solver:
         self, solution: Solution, question: Question, stand_ins: StandIns, bound: Bound
     ) -> tuple[Resolution, Cutoffs | None]:
         """The GPU stack, and what the user has just typed, are of no day."""
-
-        def ask(options: Sequence[str]) -> Resolution:
-            return self._users.ask(solution, replace(question, options=[*question.options, *options]), stand_ins, bound)
-
         if not solution.workload.day:
-            return ask(()), None
-        stack = (*FRAMEWORK.family, *self._situation.recipes.names("gpu-stack"))
-        own = [*FRAMEWORK.family, *map(name_of, solution.packages.requirements), *_of_today(self._situation)]
-        return self._dated.resolve(ask, lambda name: matches(name, stack), own)
+            return self._users.ask(solution, question, stand_ins, bound), None
+        known = self._dated.exceptions_for(self._oldest_for_the_stack(solution, question, stand_ins))
+        known |= dict.fromkeys((*FRAMEWORK.family, *_of_today(self._situation)), "")
+        return self._dated.resolve(lambda part: self._users.ask(solution, part, stand_ins, bound), question, known)
+
+    def _is_of_the_stack(self, name: str) -> bool:
+        return matches(name, (*FRAMEWORK.family, *self._situation.recipes.names("gpu-stack")))
+
+    def _oldest_for_the_stack(self, solution: Solution, question: Question, stand_ins: StandIns) -> Collection[Locked]:
+        """The oldest releases that its own requirements allow, where the question is about one exact stack."""
+        roots = tuple(
+            root for root in _as_these_very_builds(solution.packages.requirements, solution) if root in question.roots
+        )
+        if roots and roots not in self._oldest:
+            options = ["--resolution=lowest", "--only-binary=:all:"]
+            alone = Question(roots, solution.packages.constraints, links=stand_ins.places(), options=options)
+            with contextlib.suppress(GpuenvError):  # They are then found one by one.
+                self._oldest[roots] = self.resolver.ask(self._uv(solution), alone).packages.values()
+        return self._oldest.get(roots, ())
 
     def _compiled(self, solution: Solution, besides: Container[str]) -> list[Locked]:
         """The releases of the GPU packages that are to be compiled, whose setup scripts cannot run yet."""
