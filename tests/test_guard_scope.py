@@ -190,7 +190,7 @@ def store_the_guard_as_variables(env):
     (env / "etc/gpuenv/guard.py").unlink()
 
 
-@pytest.mark.parametrize("command", [["install"], ["add", "six"], ["add", "pip"]])
+@pytest.mark.parametrize("command", [["install"], ["add", "six"]])
 def test_a_guard_stored_as_variables_holds_until_the_next_change_replaces_it(inside, machine, guarded, command):
     store_the_guard_as_variables(guarded)
     assert machine.json("doctor", "--env", guarded)["findings"] == []

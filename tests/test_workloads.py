@@ -281,7 +281,8 @@ def test_the_guard_reaches_isolated_builds(machine, env, cpu, pypi, tmp_path):
     pypi.add_pypis_torch("2.17.0+cu134")
     source = source_tree(tmp_path / "ext", BACKEND.format(log=str(tmp_path / "runs")), ["torch"])
     variables = os.environ | {"PIP_INDEX_URL": pypi.url, "UV_DEFAULT_INDEX": pypi.url, "UV_NO_CACHE": "1"}
-    for command in ("pip install", "python -m pip install", f"{find_uv_bin()} pip install"):
+    variables["PATH"] += f":{os.path.dirname(find_uv_bin())}"
+    for command in ("pip install", "python -m pip install", "uv pip install"):
         assert activated(env, f"{command} {source}", env=variables).returncode and not (tmp_path / "runs").exists()
     run(env / "bin/pip", "install", "--no-build-isolation", source, env=variables)
     assert (tmp_path / "runs").read_text() == "2.16.0+cpu None\n"

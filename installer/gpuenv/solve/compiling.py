@@ -104,7 +104,11 @@ class Resolver:
         """A pylock.toml of uv's names neither the indexes nor who requires whom. Its other format does."""
         pins = [f"{package.name}==={package.version}" for package in packages.values() if not package.direct]
         pinned = replace(question, constraints=[*question.constraints, *pins])
-        listing = self._compile(uv, pinned, folder, "--emit-index-annotation", "--annotation-style=split").stdout
+        style = ("--emit-index-annotation", "--annotation-style=split")
+        try:  # All that it needs has just been cached, unless the user's settings forbid that.
+            listing = self._compile(uv, pinned, folder, *style, "--offline").stdout
+        except GpuenvError:
+            listing = self._compile(uv, pinned, folder, *style).stdout
         annotated = dict(packages)
         for name, remarks in _ANNOTATED.findall(listing):
             index = re.search(r"# from (\S+)", remarks) if question.tells_indexes else None

@@ -23,6 +23,7 @@ from gpuenv.model.lock import Locked
 from gpuenv.model.requested import Requested
 from gpuenv.privacy import with_login_of, without_login
 from gpuenv.progress import Progress
+from gpuenv.rules.release_days import day_of_extensions, day_of_release
 from gpuenv.solve.binding import Bound
 from gpuenv.solve.compiling import Question, Resolution, Resolver, Unbuilt, Unsolved
 from gpuenv.solve.context import Context
@@ -239,6 +240,7 @@ class Solver:
         if not solution.workload.day:
             return self._users.ask(solution, question, stand_ins, bound), None
         known = self._dated.exceptions_for(self._oldest_for_the_stack(solution, question, stand_ins))
+        known |= _built_against_a_later_framework(solution, solution.workload.day)
         known |= dict.fromkeys((*FRAMEWORK.family, *_of_today(self._situation)), "")
         return self._dated.resolve(lambda part: self._users.ask(solution, part, stand_ins, bound), question, known)
 
@@ -271,6 +273,15 @@ class Solver:
 
     def _users_constraints(self) -> list[str]:
         return users_constraints(self._prefix, guarded_names(self._situation.recipes), self._environ)
+
+
+def _built_against_a_later_framework(solution: Solution, day: str) -> dict[str, str]:
+    """Where the card needs a framework from after the day, its extensions are those that came with it."""
+    build, choices = solution.stack.build, solution.workload.variants
+    if not build or day_of_release(build) <= day:
+        return {}
+    tied = (choice.distribution for choice in choices if choice.requirement.package.extends_framework)
+    return dict.fromkeys(tied, day_of_extensions(build))
 
 
 def _of_today(situation: Situation) -> list[str]:
