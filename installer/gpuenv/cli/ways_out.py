@@ -25,7 +25,7 @@ def planned(situation: Situation, options: argparse.Namespace) -> Plan:
         return _plan(situation, options)
     except Conflict as conflict:
         refusal = conflict
-    if plan := _with_pins_relaxed(situation, options):
+    if plan := _with_pins_relaxed(situation, refusal, options):
         table = "\n  ".join(["These pins cannot stay:", *relaxed_table(plan.notes.relaxed)])
         if on_a_terminal() and not (options.dry_run or options.resolve or options.json or options.yes):
             show(table, sys.stderr)
@@ -33,7 +33,8 @@ def planned(situation: Situation, options: argparse.Namespace) -> Plan:
                 return plan
         refusal.culprits = tuple(dict.fromkeys((*refusal.culprits, *(pin.name for pin in plan.notes.relaxed))))
         raise _offering(refusal, ["--nearest"], f"{table}\nTo take those releases", options)
-    for arch in _gpus_that_do_alone(situation, options):
+    # What uv refuses does not depend on the GPU.
+    for arch in () if refusal.output else _gpus_that_do_alone(situation, options):
         raise _offering(refusal, ["--arch", arch], f"For {arch} alone", options)
     raise refusal
 
@@ -43,15 +44,13 @@ def _plan(situation: Situation, options: argparse.Namespace) -> Plan:
         return plan_install(situation, depth_of(options), progress=progress)
 
 
-def _with_pins_relaxed(situation: Situation, options: argparse.Namespace) -> Plan | None:
-    if situation.intent.nearest or not (
-        situation.goal.python_origin or any(r.specifier for r in situation.requirements)
-    ):
+def _with_pins_relaxed(situation: Situation, refusal: Conflict, options: argparse.Namespace) -> Plan | None:
+    pinned = {requested.name for requested in situation.requirements if requested.specifier}
+    if situation.intent.nearest or not (situation.goal.python_origin or pinned & {*refusal.culprits}):
         return None
-    relaxing = situation.intending(nearest=True)
     with contextlib.suppress(GpuenvError):
-        if plan_install(relaxing).notes.relaxed:
-            return _plan(relaxing, options)
+        if (plan := _plan(situation.intending(nearest=True), options)).notes.relaxed:
+            return plan
     return None
 
 

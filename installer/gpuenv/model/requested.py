@@ -50,6 +50,11 @@ class Requested:
         return f"{path}:{self.line}" if self.line else path
 
     @property
+    def is_typed(self) -> bool:
+        """Whether the user named it on a command line, as against in a file."""
+        return bool(self.name) and not self.origin and not self.reason
+
+    @property
     def tag(self) -> str:
         """The build tag that it pins, such as cu121."""
         return self.specifier.partition("+")[2].partition(",")[0]

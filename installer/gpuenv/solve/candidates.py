@@ -22,6 +22,7 @@ from gpuenv.solve.context import Context, Discoveries
 from gpuenv.solve.explanations import no_variant, nothing_together
 from gpuenv.solve.fit import stack_misfits
 from gpuenv.solve.framework_pins import with_later_pythons, with_nearest
+from gpuenv.solve.loosening import with_loosened
 from gpuenv.solve.sorting import SortedRequirements, sort_requirements
 from gpuenv.solve.stacks import Tier, shortlist
 from gpuenv.solve.variants import VariantChoice
@@ -111,6 +112,7 @@ def _with_other_pythons(context: Context, discoveries: Discoveries) -> list[list
 def _ranked(context: Context, discoveries: Discoveries) -> list[Candidate]:
     if context.situation.intent.nearest:
         context = with_nearest(context, sort_requirements(context, discoveries))
+        context = with_loosened(context, discoveries.loosened)
     requirements, chooser = sort_requirements(context, discoveries), VariantChooser(context, discoveries)
     named = [requirement for requirement in requirements.gpu if requirement.named]
     for requirement in named:

@@ -76,6 +76,8 @@ class Discoveries:
     """The newest releases of requested packages that the best stack held back."""
     ceilings: Mapping[str, str] = field(default_factory=dict)
     """By GPU package, the newest release that the user's pins leave, where gpuenv would have taken a later one."""
+    loosened: Mapping[str, str] = field(default_factory=dict)
+    """The packages whose exact pins give way, each with the reason."""
     twins: tuple[str, ...] = ()
     """For each GPU build that takes the place of a dependency's CPU twin, the releases that the twin could have."""
     studies: Mapping[str, Study] = field(default_factory=dict)

@@ -1,11 +1,12 @@
 """Try the ranked candidates until one resolves, finding out on the way what the packages bring with them."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from gpuenv.errors import GpuenvError
+from gpuenv.errors import Conflict, GpuenvError
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
@@ -22,6 +23,7 @@ from gpuenv.solve.evidence.libraries import lacking
 from gpuenv.solve.evidence.studies import without_insisting
 from gpuenv.solve.freshness import floors_for, may_be_held_back, sets_a_package_back
 from gpuenv.solve.listings import PrebuiltWheel
+from gpuenv.solve.loosening import loosenable
 from gpuenv.solve.prebuilt import PrebuiltWheels
 from gpuenv.solve.projects.finishing import with_project
 from gpuenv.solve.pythons import fitted_to_the_list
@@ -67,7 +69,7 @@ class _Search:
     def run(self, explains: bool = True) -> Solution:
         """Without `explains`, a failure is not traced to its culprits."""
         while True:
-            every = rank_candidates(self._context, self._discoveries)
+            every = self._ranked()
             ranked = list(filter(self._is_open, every))
             if not ranked:
                 self._give_way_or_refuse(explains)
@@ -75,6 +77,21 @@ class _Search:
                 continue
             elif solution := self._try_group([found for found in ranked if found.group == ranked[0].group]):
                 return solution
+
+    def _ranked(self) -> list[Candidate]:
+        while True:
+            try:
+                return rank_candidates(self._context, self._discoveries)
+            except Conflict as conflict:
+                if not self._loosened(conflict.culprits, "no build of that release fits this machine"):
+                    raise
+
+    def _loosened(self, culprits: Sequence[str], why: str) -> bool:
+        name, found = loosenable(culprits, self._context), self._discoveries
+        if not name or name in found.loosened or not self._context.situation.intent.nearest:
+            return False
+        self._start_over(replace(found, loosened={**found.loosened, name: why}))
+        return True
 
     def _is_open(self, candidate: Candidate) -> bool:
         return _key(candidate) not in self._failures and len({key[0] for key in self._failures}) < _MOST_FAILURES
@@ -95,12 +112,16 @@ class _Search:
         """After gpuenv's own floors, its ceilings and the extras that it added give way."""
         failure, found = next(iter(self._failures.values())), self._discoveries
         if self._lowered_floors(failure) if explains else self._lowered_own_floors():
-            return
+            return None
         if not explains:
             raise failure.error
-        if (studies := without_insisting(found.studies, failure.solution.stack)) == found.studies:
-            raise refusal_for(failure, find_culprits(failure))
-        self._start_over(replace(found, studies=studies))
+        if (studies := without_insisting(found.studies, failure.solution.stack)) != found.studies:
+            return self._start_over(replace(found, studies=studies))
+        culprits, python = find_culprits(failure), failure.solution.context.python.version
+        names = [culprit.requested.name for culprit in culprits if culprit.kind in ("root", "constraint")]
+        beside = f"beside {failure.solution.stack.label}" if len(culprits) > 1 else f"with Python {python} here"
+        if not self._loosened(names, f"it cannot be installed {beside}"):
+            raise refusal_for(failure, culprits)
 
     def _start_over(self, discoveries: Discoveries) -> None:
         self._discoveries, self._failures, self._probed = discoveries, {}, {}

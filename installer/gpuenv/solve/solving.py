@@ -286,7 +286,7 @@ def _built_against_a_later_framework(solution: Solution, day: str) -> dict[str, 
 
 def _of_today(situation: Situation) -> list[str]:
     as_of = situation.intent.as_of
-    typed = [] if as_of and as_of.is_named else [r.name for r in situation.requirements if r.name and not r.origin]
+    typed = [] if as_of and as_of.is_named else [r.name for r in situation.requirements if r.is_typed]
     return [*typed, *situation.goal.upgrade_packages]
 
 

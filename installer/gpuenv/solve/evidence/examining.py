@@ -64,8 +64,7 @@ class Examiner:
         return studies
 
     def _is_typed(self, root: Requested) -> bool:
-        is_plain = not (root.origin or root.reason or root.has_its_own_source)
-        return is_plain and is_undescribed(root.name, self._context)
+        return root.is_typed and not root.has_its_own_source and is_undescribed(root.name, self._context)
 
     def _of_typed(self, root: Requested) -> Study | None:
         dist = self._solution.staying.get(root.name)

@@ -42,7 +42,7 @@ class _Judge:
     def of_typed(self) -> Iterator[Outlook]:
         context = self._candidate.context
         variants = {choice.requirement.requested.name: choice.variant for choice in self._candidate.variants}
-        for name in (found.name for found in context.situation.requirements if found.name and not found.origin):
+        for name in (found.name for found in context.situation.requirements if found.is_typed):
             if name in self._lock.packages and self._lock.packages[name].stays:
                 continue
             if variant := variants.get(name):
