@@ -112,11 +112,12 @@ class _Search:
         """After gpuenv's own floors, its ceilings and the extras that it added give way."""
         failure, found = next(iter(self._failures.values())), self._discoveries
         if self._lowered_floors(failure) if explains else self._lowered_own_floors():
-            return None
+            return
         if not explains:
             raise failure.error
         if (studies := without_insisting(found.studies, failure.solution.stack)) != found.studies:
-            return self._start_over(replace(found, studies=studies))
+            self._start_over(replace(found, studies=studies))
+            return
         culprits, python = find_culprits(failure), failure.solution.context.python.version
         names = [culprit.requested.name for culprit in culprits if culprit.kind in ("root", "constraint")]
         beside = f"beside {failure.solution.stack.label}" if len(culprits) > 1 else f"with Python {python} here"

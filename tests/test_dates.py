@@ -1,0 +1,142 @@
+"""A repository gets the releases of its date, a Python for its pins, and a way out where pins cannot stay."""
+
+import os
+import shlex
+from datetime import date
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuenv.errors import Refusal
+from gpuenv.inputs.dates import parse_as_of
+from support.dated_index import DatedIndex
+from support.tools import check, versions
+
+
+@given(st.dates(date(1995, 1, 1), date(2026, 6, 1)), st.sampled_from("-/."), st.booleans())
+def test_a_day_is_read_as_people_write_it(day, separator, padded):
+    parts = day.isoformat().split("-") if padded else map(str, (day.year, day.month, day.day))
+    assert parse_as_of(f" {separator.join(parts)} ").day == day.isoformat()
+
+
+def test_months_years_and_what_is_no_date():
+    assert [parse_as_of(text).day for text in ("2024-02", "2023", "NOW", "2999")] == [
+        "2024-02-29",
+        "2023-12-31",
+        "now",
+        "now",
+    ]
+    for text in ("", "2023-02-30", "2023-13", "yesterday", "15.12.2023"):
+        with pytest.raises(Refusal, match="not a date"):
+            parse_as_of(text)
+
+
+@pytest.fixture
+def pypi(tmp_path, machine, index):
+    index.add_torch("2.16.0+cpu")
+    with DatedIndex(tmp_path / "pypi") as served:
+        served.add("pip", "1.0")
+        for version, day in (("1", "2022-01-01"), ("2", "2023-01-01"), ("3", "2024-01-01"), ("4", "2025-01-01")):
+            served.add("app", version, requires=["lib"], day=day)
+            served.add("lib", version, day=day)
+            served.add("late", version, day=f"2025-0{version}-01")
+        machine.environ |= {"UV_DEFAULT_INDEX": served.url, "UV_CACHE_DIR": str(tmp_path / "uv-cache")}
+        yield served
+
+
+@pytest.fixture
+def install(machine, env, index, pypi):
+    def run(*arguments, **options):
+        plan = machine.json("install", "--cpu", "--index-url", index.url, "--env", env, *arguments, **options)
+        return plan | {"versions": {package["name"]: package["version"] for package in plan.get("packages", ())}}
+
+    return run
+
+
+def repository(folder, text, day="2023-06-01", name="requirements.txt"):
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text(text)
+    when = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{day}T12:00:00Z")
+    for command in ("init -q", "add .", "-c user.name=a -c user.email=a@example.invalid commit -qm files"):
+        check("git", *command.split(), cwd=folder, env=os.environ | when)
+    return folder / name
+
+
+@pytest.mark.slow
+def test_the_last_commit_dates_a_file_until_it_is_edited_or_a_flag_says_otherwise(install, app):
+    file = repository(app, "app\n")
+    plan = install("-r", file, "--resolve")
+    assert (plan["as_of"], plan["versions"]["app"], plan["versions"]["lib"]) == ("2023-06-01", "2", "2")
+    assert any("2023-06-01: the last commit" in reason for reason in plan["reasons"])
+    assert install("-r", file, "--resolve", "--as-of", "2024-06")["versions"]["app"] == "3"
+    assert install("-r", file, "--resolve", "--as-of", "now")["versions"]["app"] == "4"
+    assert install("-r", file, "lib", "--resolve")["versions"].items() >= {"app": "2", "lib": "4"}.items()
+    file.write_text("app\n# edited\n")
+    plan = install("-r", file, "--resolve")
+    assert (plan["as_of"], plan["versions"]["app"]) == (None, "4")
+
+
+@pytest.mark.slow
+def test_what_cannot_be_had_by_the_date_takes_its_oldest_release_that_fits(install, app):
+    plan = install("-r", repository(app, "app\nlate>=2\n"), "--resolve")
+    assert plan["versions"].items() >= {"app": "2", "lib": "2", "late": "2"}.items()
+    assert any("later than that: late 2" in reason for reason in plan["reasons"])
+
+
+@pytest.mark.slow
+def test_outside_git_the_newest_pin_dates_a_frozen_list(install, machine, pypi):
+    for name in ("one", "two"):
+        pypi.add(name, "1")
+    (machine.root / "r.txt").write_text("app==2\none==1\ntwo==1\n")
+    plan = install("-r", "r.txt", "--resolve")
+    assert (plan["as_of"], plan["versions"]["lib"]) == ("2023-01-01", "2")
+
+
+@pytest.mark.slow
+def test_the_date_is_remembered_and_downgrades_nothing(install, app, env):
+    install("lib")
+    install("-r", repository(app, "app\n"))
+    assert versions(env).items() >= {"app": "2", "lib": "4"}.items()
+    again = install()
+    assert (again["as_of"], again["changed"]) == ("2023-06-01", False)
+
+
+@pytest.mark.slow
+def test_an_index_without_upload_times_is_no_obstacle(install, app, index):
+    index.add("private", "5", requires=["lib"])
+    plan = install("-r", repository(app, f"--extra-index-url {index.url}\napp\nprivate\n"), "--resolve")
+    assert plan["versions"].items() >= {"private": "5", "lib": "2"}.items()
+    assert any("no upload times for private" in warning for warning in plan["warnings"])
+
+
+@pytest.mark.slow
+def test_python_is_the_newest_that_the_pins_have_wheels_for(install, machine, pypi):
+    for tag in ("cp38", "cp39"):
+        pypi.add("native", "1", tag=f"{tag}-{tag}-manylinux_2_17_x86_64")
+    (machine.root / "r.txt").write_text("native==1\n")
+    assert install("-r", "r.txt", "--resolve")["python"] == "3.9"
+
+
+@pytest.mark.slow
+def test_one_run_names_every_package_that_is_gone(install, machine):
+    (machine.root / "r.txt").write_text("gone\napp\nlost==1\n")
+    refusal = install("-r", "r.txt", "--resolve", status=1)
+    assert sorted(refusal["culprits"]) == ["gone", "lost"] and refusal["next"] is None
+
+
+@pytest.mark.slow
+def test_the_command_that_a_refusal_offers_resolves_and_leaves_the_file(install, machine):
+    (machine.root / "r.txt").write_text("lib==3.5\n")
+    refusal = install("-r", "r.txt", status=2)
+    plan = machine.json(*(word for word in shlex.split(refusal["next"])[1:] if word != "--json"))
+    assert [(pin["asked"], pin["got"]) for pin in plan["relaxed"]] == [("lib==3.5", "4")]
+    assert (machine.root / "r.txt").read_text() == "lib==3.5\n" and not install()["changed"]
+
+
+@pytest.mark.slow
+def test_project_finds_the_list_beside_a_pyproject_that_has_only_settings(install, app):
+    repository(app, "[tool.black]\nline-length = 100\n", name="pyproject.toml")
+    repository(app, "app\n")
+    plan = install("--project", app, "--resolve")
+    assert plan["versions"]["app"] == "2" and any("read requirements.txt" in reason for reason in plan["reasons"])
