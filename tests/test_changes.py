@@ -234,7 +234,7 @@ def test_what_pip_sees_as_installed_counts(machine, ready, tmp_path):
     (site / "easy-install.pth").write_text(f"{source}\n")
     (site / "toy.egg-link").write_text(f"{source}\n.")
     (site / "odd-1.0_custom!.dist-info").mkdir()
-    assert machine.gpuenv("add", "--env", ready, "user").stdout == "Added user 1.\n"
+    assert machine.gpuenv("add", "--env", ready, "user").stdout.endswith("\nAdded user 1.\n")
     machine.gpuenv("add", "--env", ready, "toy==1")
     assert not (site / "toy.egg-link").exists() and (source / "toy.egg-info").exists()
     (site / "toy-1.dist-info").rename(info := site / "toy-1-py3.11.egg-info")

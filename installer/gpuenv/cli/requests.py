@@ -77,7 +77,7 @@ def _with_date(goal: Goal, options: argparse.Namespace) -> Goal:
         )
     folders = [Path(name, "setup.py") for name in options.editable if options.found_in]
     files = [path.absolute() for path in (*map(Path, options.requirement), *folders) if path.is_file()]
-    if goal.intent.as_of or goal.project or not files:
+    if goal.intent.as_of or goal.project or not files or any(file.name.startswith("pylock.") for file in files):
         return goal
     return replace(goal, intent=replace(goal.intent, as_of=date_in_git(files, os.environ)))
 

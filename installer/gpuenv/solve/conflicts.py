@@ -1,5 +1,6 @@
 """Find the culprits of a conflict by asking uv smaller questions, and say where each came from."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -19,6 +20,7 @@ from gpuenv.solve.variants import VariantChoice
 from gpuenv.versions import numbers
 
 MOST_QUESTIONS = 60
+_MOST_CONFLICTS = 8
 _ALONE = ("a package cannot be installed", "Ask for another release of it, or try another --python.")
 _TOGETHER = (
     "the packages do not fit together",
@@ -83,29 +85,42 @@ class Failure:
 
 def find_culprits(failure: Failure) -> list[Suspect]:
     """Parts that fail together, of which none can be left out. Empty if the failure lies in none of them."""
-    suspects = _suspects(failure)
-
-    def fails(part: Sequence[Suspect]) -> bool:
-        return len(failure.answers) < MOST_QUESTIONS and failure.objection_to(part) is not None
-
-    if not suspects or not fails(suspects) or fails([]):
-        return []
-    culprits = smallest_failing(suspects, fails)
-    return culprits if len(failure.answers) < MOST_QUESTIONS else []
+    return _culprits_among(_suspects(failure), failure, failure.error)
 
 
-def _further_culprits(failure: Failure, found: Sequence[Suspect]) -> Iterator[Sequence[Suspect]]:
-    """The conflicts that would be next, so that one run names them all."""
-    rest, budget = _suspects(failure), len(failure.answers) + MOST_QUESTIONS
+def _culprits_among(suspects: list[Suspect], failure: Failure, error: Unsolved) -> list[Suspect]:
+    """Those that uv's account mentions are tried first, since a question about a few is quick."""
+    budget, words = len(failure.answers) + MOST_QUESTIONS, set(re.findall(r"[\w.-]*\w", error.message))
 
     def fails(part: Sequence[Suspect]) -> bool:
         return len(failure.answers) < budget and failure.objection_to(part) is not None
 
-    while own := [culprit for culprit in found if culprit.kind in ("root", "constraint")]:
-        rest = [suspect for suspect in rest if suspect not in own]
-        if not fails(rest) or not fails(found := smallest_failing(rest, fails)):
+    mentioned = [suspect for suspect in suspects if suspect.requested.name in words]
+    failing = next((part for part in (mentioned, suspects) if part and fails(part)), None)
+    if not failing or fails([]):
+        return []
+    culprits = smallest_failing(failing, fails)
+    return culprits if len(failure.answers) < budget else []
+
+
+def _further_culprits(failure: Failure, found: Sequence[Suspect]) -> Iterator[Sequence[Suspect]]:
+    """The conflicts that would be next, so that one run names them all."""
+    rest = _suspects(failure)
+    for _ in range(_MOST_CONFLICTS):
+        own = [culprit for culprit in found if culprit.kind in ("root", "constraint")]
+        rest = [*_as_written(own, failure), *(suspect for suspect in rest if suspect not in own)]
+        if not own or not (error := failure.objection_to(rest)) or not (found := _culprits_among(rest, failure, error)):
             return
         yield found
+
+
+def _as_written(culprits: Sequence[Suspect], failure: Failure) -> list[Suspect]:
+    """Where gpuenv's variant of a pin fails alone, the pin itself may be at odds with another too."""
+    if len(culprits) != 1:
+        return []
+    choices = (c for c in failure.solution.workload.variants if c.distribution == culprits[0].requested.name)
+    plain = (Suspect("root", c.requirement.requested) for c in choices if c.requirement.requested.specifier)
+    return [suspect for suspect in plain if suspect not in culprits and not failure.objection_to([suspect])]
 
 
 def _suspects(failure: Failure) -> list[Suspect]:

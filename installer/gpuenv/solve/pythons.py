@@ -46,7 +46,7 @@ def fitted_to_the_list(context: Context, progress: Progress) -> Context:
 
 def _is_plain_pin(requested: Requested, context: Context) -> bool:
     is_exact = requested.specifier.startswith("==") and "*" not in requested.specifier and not requested.marker
-    is_elsewhere = requested.location or requested.index or requested.file or requested.tag
+    is_elsewhere = requested.has_its_own_source or requested.tag  # A private name is not for PyPI to hear.
     return is_exact and bool(requested.origin) and not is_elsewhere and requested.name not in FRAMEWORK.family
 
 

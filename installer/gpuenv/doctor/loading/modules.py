@@ -53,17 +53,25 @@ def _squashed(name: str) -> str:
 
 def main_module(dist: Distribution) -> str | None:
     """The module of its own name, or else its largest. None for a distribution of data, programs or plugins."""
-    counts = _importable(_code_in(dist))
+    counts = _importable([path for path in _code_in(dist) if "/" in path or not _is_plain_library(path, dist)])
     if named := next((name for name in counts if _squashed(name) == _squashed(dist.name)), None):
         return named
     if editable := _editable_module(dist):
         return editable
-    return next((name for name, _ in counts.most_common() if _is_public(name, dist)), None)
+    return next((name for name, _ in counts.most_common() if _is_public(name)), None)
 
 
-def _is_public(module: str, dist: Distribution) -> bool:
-    is_plain_library = module.startswith("lib") and (dist.info.parent / f"{module}.so").exists()
-    return module.isidentifier() and not matches(module, _STRAYS) and not is_plain_library
+def _is_public(module: str) -> bool:
+    return module.isidentifier() and not matches(module, _STRAYS)
+
+
+def _is_plain_library(module: str, dist: Distribution) -> bool:
+    """One for ctypes or a framework's own loader, which Python cannot import whatever it is called."""
+    for file in (*dist.info.parent.glob(f"{module}.so"), *dist.info.parent.glob(f"{module}.*.so")):
+        with open_elf(file) as elf:
+            if elf and f"PyInit_{module}\0".encode() not in elf.names():
+                return True
+    return False
 
 
 def _editable_module(dist: Distribution) -> str | None:
