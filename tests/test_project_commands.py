@@ -255,7 +255,7 @@ def with_public_source(indexes, text):
 @pytest.mark.downloads
 def test_poetrys_own_entries_for_torch_stay(machine, indexes, app):
     write_files(app, {"pyproject.toml": with_public_source(indexes, BY_SYSTEM)})
-    install(machine, indexes, app)
+    install(machine, indexes, app, "--extra", "gpu")
     assert (app / "pyproject.toml").read_text().startswith(BY_SYSTEM)
     run_poetry(machine, app, "lock")
     assert versions(app / ".venv")["torch"] in (app / "poetry.lock").read_text()

@@ -68,7 +68,7 @@ def test_a_uv_project_on_a_v100_keeps_its_build_and_compiler(machine, project, i
         uv(machine, project, *arguments)
         assert (
             statuses(machine.stages("verify", "--no-launch", "--env", project / ".venv"))
-            == "passed passed skipped passed"
+            == "passed passed skipped passed passed"
         )
         assert "No errors or warnings" in machine.gpuenv("doctor", "--env", project / ".venv").stdout
     assert "2.14.1+cu126" in (project / "uv.lock").read_text()
@@ -104,7 +104,7 @@ def test_a_project_names_its_python_and_a_bare_install_mentions_it(machine, proj
     (project / ".python-version").write_text("# ours\r\n3.13\r\n")
     assert machine.json("install", "--project", project, "--cpu", "--dry-run")["python"] == "3.13"
     (machine.root / "requirements.txt").touch()
-    assert "install -r requirements.txt" in machine.gpuenv("install", "--cpu", "--dry-run").stderr
+    assert "install --project ." in machine.gpuenv("install", "--cpu", "--dry-run").stderr
 
 
 def test_a_research_repositorys_environment_file(machine, tmp_path):
@@ -234,7 +234,7 @@ def test_groups_markers_and_workspaces_are_read_as_uv_reads_them(machine, projec
         '[tool.uv.workspace]\nmembers = ["packages/*"]\n'
     )
     wanted = machine.json("install", "--project", project, "--cpu", "--dry-run")["requirements"]
-    assert set(wanted) == {"six", "torch==2.16.0+cpu"}
+    assert wanted == ["six"]
     assert machine.json("install", "--project", member, "--cpu", "--dry-run")["env"] == str(project / ".venv")
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 
+from gpuenv.catalog.survey import load_signs
 from gpuenv.environment.distributions import normalise
-from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.rules.gpu_names import line_in_name, line_of_requirement
 
@@ -82,7 +82,7 @@ def _spelt_out(name: str, extra: str, added: dict[str, list[str]]) -> tuple[str,
 
 
 def _is_gpu_need(text: str) -> bool:
-    return bool(line_of_requirement(text)) or Requirement(text).name == FRAMEWORK.name
+    return bool(line_of_requirement(text)) or Requirement(text).name in load_signs().framework
 
 
 def _siblings(name: str, description: str) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from gpuenv.solve.conclusion import conclude, with_carrying_index, with_lock
 from gpuenv.solve.conflicts import Failure, ceilings_for, find_culprits, has_own_floors, refusal_for
 from gpuenv.solve.context import Context, Discoveries, settle
 from gpuenv.solve.drafting import draft
-from gpuenv.solve.evidence.examining import Examiner, takes_evidence
+from gpuenv.solve.evidence.examining import Examiner, is_undescribed, takes_evidence
 from gpuenv.solve.evidence.libraries import lacking
 from gpuenv.solve.evidence.studies import without_insisting
 from gpuenv.solve.freshness import floors_for, may_be_held_back, sets_a_package_back
@@ -45,9 +45,25 @@ def solve(situation: Situation, depth: Depth, progress: Progress = SILENT) -> So
         with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
             search = _Search(context, Path(folder), depth == "listed", progress)
             return search.with_newest_packages(search.run())
-    solution = draft(rank_candidates(context, Discoveries())[0], Discoveries())
+    solution = _without_an_index(context)
     solution = with_project(solution, solution.context.situation, {})
     return locked(solution, lists_all=True) if depth == "listed" else solution
+
+
+def _without_an_index(context: Context) -> Solution:
+    """Only a project's lock can tell here that some package depends on the framework."""
+    project = context.goal.project
+    known = Discoveries(
+        arriving=frozenset(
+            {FRAMEWORK.name} & {*(project.locked if project and not context.goal.intent.no_framework else ())}
+        )
+    )
+    solution = draft(rank_candidates(context, known)[0], known)
+    may_need_it = any(is_undescribed(requested.name, context) for requested in context.situation.requirements)
+    if solution.build or not may_need_it or context.goal.minimal or context.goal.intent.no_framework:
+        return solution
+    reason = f"{FRAMEWORK.name} comes too if a package needs it, which --resolve finds out"
+    return replace(solution, notes=solution.notes._replace(reasons=(*solution.notes.reasons, reason)))
 
 
 def locked(solution: Solution, lists_all: bool = False) -> Solution:
