@@ -28,7 +28,7 @@ class Outlook(NamedTuple):
     why: str
 
     def __str__(self) -> str:
-        verdict = {"yes": "can use the GPU", "no": "runs on the CPU", "unknown": "could not be judged"}[self.gpu]
+        verdict = {"yes": "should use the GPU", "no": "runs on the CPU", "unknown": "could not be judged"}[self.gpu]
         return f"{self.name} {verdict}" + (f": {self.why}" if self.why else "")
 
 

@@ -32,7 +32,8 @@ def with_arrivals(discoveries: Discoveries, candidate: Candidate, solved: Solved
 def _gpu_twins(candidate: Candidate, solved: Solved) -> Iterator[tuple[str, Locked]]:
     """Each GPU package whose CPU twin has come as a dependency, with that twin."""
     context, requirements = candidate.context, candidate.requirements
-    if context.goal.project:
+    # Beside another GPU package it most often does a small job, and its libraries would only be in the way.
+    if context.goal.project or not solved.packages.keys().isdisjoint(context.situation.recipes.packages_by_name):
         return
     theirs = {found.name for found in (*requirements.others, *requirements.constraints)}
     theirs |= {found.name for found in requirements.gpu}
