@@ -155,7 +155,7 @@ def test_an_environment_keeps_no_secret(planter, machine, env, tmp_path):
     pips, _ = planter.serving("from-pip")
     machine.environ["PIP_EXTRA_INDEX_URL"] = pips.address()
     files = [word for make in (requirements_file, lock_file) for word in ("-r", make(planter))]
-    command = ("install", "--cpu", "--env", env, "--index-url", vendor.address(), *files, "from-pip")
+    command = ("install", "--cpu", "--env", env, "--index-url", vendor.address(), *files, "from-pip", "torch")
     for flags in (["--dry-run"], ["--resolve", "--json"], ["--verbose"]):
         planter.run(*command, *flags)
     add = ("add", "--env", env, *files[:2])  # No secret is remembered, so the file's indexes need theirs again.
@@ -175,7 +175,8 @@ def test_a_project_gains_no_secret(planter, machine, tmp_path):
     extra, _ = planter.serving("from-extra", reads_variables=True, takes_a_query=False)
     added = planter.write(tmp_path / "in/more.txt", f"--extra-index-url {extra.address()}\nfrom-extra\n")
     (project := tmp_path / "app").mkdir()
-    (project / "pyproject.toml").write_text('[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\n')
+    declared = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["torch"]\n'
+    (project / "pyproject.toml").write_text(declared)
     planter.run("install", "--project", project, "--cpu", "--index-url", vendor.address(), "--yes", "--json")
     planter.run("install", "--project", project, "--index-url", vendor.address(), "-r", added, "--yes")
     assert {"torch", "from-extra"} <= versions(project / ".venv").keys()
