@@ -105,7 +105,7 @@ def test_remove_edits_a_uv_project(machine, packages, index, tmp_path):
     machine.gpuenv("install", "--project", project, "--cpu", "--index-url", index.url, "--yes")
     machine.gpuenv("remove", "app", "--yes", "--env", project / ".venv")
     assert read_toml(project / "pyproject.toml")["project"]["dependencies"] == ["other"]
-    assert versions(project / ".venv").keys() == {"other", "shared", "torch", "sympy"}
+    assert versions(project / ".venv").keys() == {"other", "shared"}
     check(find_uv_bin(), "sync", "--check", cwd=project, env=machine.environ)
 
 

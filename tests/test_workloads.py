@@ -56,7 +56,7 @@ def roots(plan):
         ("sm_89", "595", "jax[cuda] cupy", None, "cupy-cuda12x"),
         ("sm_89", "595", "tensorflow jax", None, "jax[cuda12]"),
         ("sm_100", "595", "onnxruntime-gpu", None, "<1.27"),
-        ("sm_89", "595", "six", "2.16.0+cu132", "six"),
+        ("sm_89", "595", "six", None, "six"),
         ("sm_89", "595", "torch==2.5.1+cu121", "2.5.1+cu121", "torch==2.5.1"),
         ("sm_89", "595", "torchvision==0.24.0", "2.9.0+cu128", "torchvision"),
         ("sm_89", "595", "torch==2.7.1 nvidia-cuda-runtime-cu12==12.8.57 triton==3.3.1", "2.7.1+cu128", "torch==2.7.1"),
@@ -77,7 +77,7 @@ def test_the_packages_choose_the_stack(gpu, driver, names, build, wanted):
         ("sm_75", "595", "flash-attn", "no code for sm_75"),
         ("sm_89", "595", "tensorflow jax[cuda13]", "different stacks"),
         ("sm_89", "595", "cupy-cuda12x cupy-cuda13x", "overwrite"),
-        ("sm_120", "595", "torch==2.5.1", r"nearest that runs here is torch 2.7.0\+cu128; --nearest"),
+        ("sm_120", "595", "torch==2.5.1", r"nearest that runs here is torch 2.7.0\+cu128"),
         ("gfx1201", None, "sglang", "no build for ROCm.*vllm"),
     ],
 )

@@ -1,5 +1,6 @@
 """What an answer of uv's shows that the candidates were ranked without."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -56,6 +57,14 @@ def _needs_a_choice(package: Locked, candidate: Candidate) -> bool:
     if is_requested or any(found.name == package.name for found in requirements.others):
         return False
     return not installed or installed.version != package.version
+
+
+def fails_for_want_of_the_framework(candidate: Candidate, error: Unsolved, discoveries: Discoveries) -> bool:
+    """A package may need a build that only the vendor's index has. uv's account only says that it is worth a try."""
+    goal = candidate.context.goal
+    may_come = not (goal.minimal or goal.intent.no_framework or FRAMEWORK.name in discoveries.arriving)
+    is_mentioned = not set(re.findall(r"[\w-]+", error.message)).isdisjoint(FRAMEWORK.family)
+    return may_come and is_mentioned and not _has_framework(candidate)
 
 
 def _has_framework(candidate: Candidate) -> bool:

@@ -11,7 +11,7 @@ from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
 from gpuenv.progress import SILENT, Progress
-from gpuenv.solve.arrivals import with_arrivals, with_release
+from gpuenv.solve.arrivals import fails_for_want_of_the_framework, with_arrivals, with_release
 from gpuenv.solve.candidates import Candidate, rank_candidates
 from gpuenv.solve.compiling import Unsolved
 from gpuenv.solve.conclusion import conclude, with_carrying_index, with_lock
@@ -229,7 +229,10 @@ class _Search:
                 self._discoveries = self._with_evidence(before, candidate, solved)
             return conclude(solution, candidate, solved, solver, before) if self._discoveries == before else None
         except Unsolved as error:
-            self._failures[_key(candidate)] = Failure(solution, error, solver, prebuilt)
+            if fails_for_want_of_the_framework(candidate, error, before):
+                self._start_over(replace(before, arriving=before.arriving | {FRAMEWORK.name}))
+            else:
+                self._failures[_key(candidate)] = Failure(solution, error, solver, prebuilt)
             return None
 
     def _prebuilt_for(self, candidate: Candidate, solution: Solution) -> dict[str, PrebuiltWheel] | None:
