@@ -175,9 +175,10 @@ def test_a_project_gains_no_secret(planter, machine, tmp_path):
     extra, _ = planter.serving("from-extra", reads_variables=True, takes_a_query=False)
     added = planter.write(tmp_path / "in/more.txt", f"--extra-index-url {extra.address()}\nfrom-extra\n")
     (project := tmp_path / "app").mkdir()
-    declared = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["torch"]\n'
+    declared = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\n'
     (project / "pyproject.toml").write_text(declared)
-    planter.run("install", "--project", project, "--cpu", "--index-url", vendor.address(), "--yes", "--json")
+    flags = ("--cpu", "--torch", "2.16", "--index-url", vendor.address(), "--yes", "--json")
+    planter.run("install", "--project", project, *flags)
     planter.run("install", "--project", project, "--index-url", vendor.address(), "-r", added, "--yes")
     assert {"torch", "from-extra"} <= versions(project / ".venv").keys()
     inspect_and_pack(planter, project / ".venv", out := tmp_path / "out")

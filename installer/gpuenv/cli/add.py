@@ -22,7 +22,7 @@ from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments, depth_of, purpose_for, with_package_flags
 from gpuenv.cli.plans import plan_json, print_outlooks, print_plan, show_dry_run
 from gpuenv.cli.readiness import with_imports
-from gpuenv.cli.reporting import showing_progress
+from gpuenv.cli.reporting import planning_progress, showing_progress
 from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
 from gpuenv.environment.distributions import follow
@@ -71,8 +71,7 @@ def run(options: argparse.Namespace) -> int:
     if wanted and (project := project_of(path, system.environ)):
         goal = in_project(goal, project, path, system.environ)
     situation = gather(path, goal, system)
-    with showing_progress() as progress:
-        plan = plan_addition(situation, depth_of(options), progress)
+    plan = plan_addition(situation, depth_of(options), planning_progress())
     plan = replace(plan, bundles=bundles, bundle_url=url and admitted(url))
     if options.dry_run or options.resolve:
         return show_dry_run(plan, options)

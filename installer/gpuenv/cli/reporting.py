@@ -55,6 +55,11 @@ class _Live(Progress):
         self._display.update(self._rows[name], completed=done, total=total, visible=done != total)
 
 
+def planning_progress() -> Progress:
+    """Planning has only steps to tell, which need no live display."""
+    return _Lines()
+
+
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from gpuenv.cli.common import confirmed, on_a_terminal
 from gpuenv.cli.packages import depth_of
 from gpuenv.cli.plans import relaxed_table
-from gpuenv.cli.reporting import showing_progress
+from gpuenv.cli.reporting import planning_progress
 from gpuenv.cli.terminal import show
 from gpuenv.errors import Conflict, GpuenvError
 from gpuenv.facts.situation import Situation
@@ -40,8 +40,7 @@ def planned(situation: Situation, options: argparse.Namespace) -> Plan:
 
 
 def _plan(situation: Situation, options: argparse.Namespace) -> Plan:
-    with showing_progress() as progress:
-        return plan_install(situation, depth_of(options), progress=progress)
+    return plan_install(situation, depth_of(options), progress=planning_progress())
 
 
 def _with_pins_relaxed(situation: Situation, refusal: Conflict, options: argparse.Namespace) -> Plan | None:
