@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuenv.catalog.gpu_entries import GpuTables
 from gpuenv.catalog.sections import RecipeFile
-from gpuenv.textfiles import read_toml
+from gpuenv.textfiles import parse_toml, read_toml
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,4 +43,5 @@ def _shipped() -> list[RecipeFile]:
     package = Path(__file__).resolve().parents[1]
     if (parsed := package / "recipes.json").exists():
         return [RecipeFile(*item) for item in json.loads(parsed.read_bytes()).items()]
-    return [RecipeFile(path.name, read_toml(path)) for path in sorted(package.parents[1].glob("recipes/*.toml"))]
+    paths = sorted(package.parents[1].glob("recipes/*.toml"))
+    return [RecipeFile(path.name, parse_toml(path.read_text(encoding="utf-8"), path)) for path in paths]
