@@ -14,7 +14,7 @@ from support.tools import plain_venv
     ("text", "shown"),
     [
         ("in /home/josé/env and /data/josé", "in ~/env and /data/$USER"),
-        ("/scratch/lab_josé/x:/work/JOSÉ2", "/scratch/lab_$USER/x:/work/$USER2"),
+        ("/scratch/lab_josé/x:/projects/JOSÉ2", "/scratch/lab_$USER/x:/projects/$USER2"),
         ("file:///data/jos%C3%A9/x /data/jose\u0301", "file:///data/$USER/x /data/$USER"),
         ("/mnt/c/Users/Ann Lee/cuda is first", "/mnt/c/Users/$USER/cuda is first"),
         ("/mnt/d/users/ann is on PATH", "/mnt/d/users/$USER is on PATH"),
