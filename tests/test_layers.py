@@ -16,6 +16,7 @@ from support.tools import CHECKOUT
 
 PACKAGE = CHECKOUT / "installer/gpuenv"
 LAYERS = [
+    {"platform"},
     {
         "digests",
         "errors",
@@ -144,3 +145,33 @@ def test_few_functions_are_complex():
 
 def functions_in(path):
     return [block for block in cc_visit(path.read_text()) if block.letter != "C"]
+
+
+# These tell the system apart, or exist on only one.
+SYSTEMS_OWN = re.compile(
+    r"sys\.(platform|getwindowsversion)|platform\.(system|machine|uname)|ctypes\.(windll|WinDLL)"
+    r"|os\.(name|uname|killpg|fork|exec\w+|chown|get\w?[ug]id|statvfs|confstr|sched_\w+|environb|add_dll_directory)"
+    r"|signal\.SIG(HUP|KILL|PIPE|ALRM|BREAK)"
+    r"|(import|from) (fcntl|grp|pwd|resource|msvcrt|winreg|gpuenv\.platform\.(posix|windows)\w*)"
+)
+NOT_YET_PORTED = ("facts.reports", "doctor", "cli.doctor", "solve.holding", "verify.scratch", "host")
+
+
+def systems_own_in(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute | ast.Import | ast.ImportFrom):
+            text = ast.unparse(node).partition(" import ")[0]
+            yield from [text] if SYSTEMS_OWN.fullmatch(text) else []
+
+
+def test_only_the_platform_folder_asks_which_system_this_is():
+    """A script that runs in a child, in another Python or with no packages, cannot import that folder."""
+    asking = {
+        (name, text)
+        for name, tree in MODULES.items()
+        if not name.startswith(("platform", "activation.templates", *NOT_YET_PORTED))
+        and not name.endswith(("_child", "_probe"))
+        for text in systems_own_in(tree)
+    }
+    assert asking == set()
+    assert "sys.platform" in systems_own_in(MODULES["platform"])

@@ -1,4 +1,4 @@
-"""Arm machines, and the refusal on Windows."""
+"""Arm machines, and the refusal on other systems."""
 
 import json
 import os
@@ -12,13 +12,10 @@ from support.plans import host, plan
 from support.tools import CHECKOUT, cached, check, program, run, site_of, uv_install
 
 ORIN = {"machine": "aarch64", "glibc": "2.35", "jetson": "36.4.3"}
-WINDOWS = """
+MACOS = """
 import os, sys
-sys.modules.update(dict.fromkeys(("grp", "pwd", "fcntl")))
-import gpuenv
 from gpuenv.cli.main import main
-del os.uname
-sys.platform = "win32"
+os.uname = lambda: os.uname_result(("Darwin", "mac", "25.0.0", "", "arm64"))
 sys.exit(main(sys.argv[1:]))
 """
 # binfmt_misc is private to the namespace. The host's own toolkits are for x86, so they are hidden.
@@ -52,9 +49,9 @@ def test_an_orin_is_advised_in_jetpacks_terms(l4t, flags):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_names_wsl_on_windows(command):
-    result = run(sys.executable, "-c", WINDOWS, command)
-    assert result.returncode == 2 and "WSL2" in result.stderr and "Traceback" not in result.stderr
+def test_every_command_refuses_another_system(command):
+    result = run(sys.executable, "-c", MACOS, command)
+    assert result.returncode == 2 and "this is Darwin on arm64" in result.stderr and "Traceback" not in result.stderr
 
 
 @pytest.mark.qemu

@@ -9,7 +9,8 @@ import pytest
 
 from gpuenv.environment.distributions import read_distributions
 from gpuenv.environment.emptied import emptied_files
-from gpuenv.journal import history, syncing, transaction
+from gpuenv.journal import history, transaction
+from gpuenv.platform import PLATFORM
 from support.tools import check, site_of, uv_install
 from support.wheels import Index, torch_files
 
@@ -42,13 +43,13 @@ def site(machine, env, index, pypi):
 
 
 def test_the_disk_is_synced_once_after_the_last_rename_and_before_the_commit(env, monkeypatch):
-    seen = []
+    seen, really_sync = [], PLATFORM.sync_file_system
 
     def sync(folder):
-        syncing.sync_file_system(folder)
+        really_sync(folder)
         seen.append(((env / "b").exists(), history.changes_in(env)))
 
-    monkeypatch.setattr(transaction, "sync_file_system", sync)
+    monkeypatch.setattr(PLATFORM, "sync_file_system", sync)
     with transaction.transaction(env, "install") as changes:
         changes.write(env / "a", "1")
         changes.write(env / "b", "2")

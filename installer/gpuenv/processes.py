@@ -1,31 +1,29 @@
 """Child processes with a deadline. Vendor tools and libraries hang and crash, so they all run here."""
 
 import contextlib
-import os
-import selectors
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from gpuenv.platform import PLATFORM
+from gpuenv.platform.protocol import POLL_S
+
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _KEPT_BYTES = 4 << 20
-_POLL_S = 0.2
-_PR_SET_PDEATHSIG = 1
 
 
-_RUNNING: set[int] = set()
+_RUNNING: "set[subprocess.Popen[bytes]]" = set()
 OBSERVERS: list[Callable[[Sequence[str | Path]], None]] = []
 """Each is told of every command before it starts."""
 
 
 class Outcome(NamedTuple):
     status: int | None
-    """None when the deadline passed; negative for a signal; 127 when the program could not start."""
+    """None when the deadline passed; negative for a signal or a crash; 127 when the program could not start."""
     stdout: str = ""
     stderr: str = ""
 
@@ -45,7 +43,7 @@ class Outcome(NamedTuple):
         errors = [line for line in said if "error" in line.lower() or "fatal" in line.lower()]
         text = "\n".join(line[:400] for line in (errors[:lines] if len(said) > lines and errors else said[-lines:]))
         if self.status < 0:
-            return f"it crashed ({signal.strsignal(-self.status)}) {text}".strip()
+            return f"it crashed ({PLATFORM.describe_crash(self.status)}) {text}".strip()
         return text or f"it exited with status {self.status}"
 
 
@@ -65,17 +63,9 @@ class Child:
         for observer in OBSERVERS:
             observer(command)
         try:
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=environ,
-                cwd=cwd,
-                start_new_session=True,
-                preexec_fn=_tied_to_gpuenv() if timeout is None else None,
-            )
-            _RUNNING.add(self._process.pid)
+            # An installer with no deadline must not go on writing, beside a recovery, after gpuenv is killed.
+            self._process = PLATFORM.start_group(command, environ, cwd, tied=timeout is None)
+            _RUNNING.add(self._process)
         except OSError as error:
             self._unstarted = Outcome(127, stderr=f"cannot run {command[0]}: {error.strerror}")
 
@@ -83,12 +73,12 @@ class Child:
         """Until it ends or its deadline passes. What it has said by now is read even if that has passed already."""
         if not self._process:
             return self._unstarted
-        return _collect(self._process, max(self._deadline, time.monotonic() + _POLL_S), on_stderr_line)
+        return _collect(self._process, max(self._deadline, time.monotonic() + POLL_S), on_stderr_line)
 
     @property
     def status(self) -> int | None:
         """None while it runs."""
-        return self._process.poll() if self._process else self._unstarted.status
+        return PLATFORM.status_of(self._process) if self._process else self._unstarted.status
 
     @property
     def is_overdue(self) -> bool:
@@ -100,14 +90,12 @@ class Child:
     def __exit__(self, *_: object) -> None:
         if not self._process:
             return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        _RUNNING.discard(self._process.pid)
+        PLATFORM.end_group(self._process)
+        _RUNNING.discard(self._process)
         # A process stuck inside a driver call cannot die yet; waiting for it would hang gpuenv too.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0.5)
-        for pipe in filter(None, (self._process.stdout, self._process.stderr)):
-            pipe.close()
+        PLATFORM.close_output(self._process)
 
 
 def run(
@@ -133,41 +121,22 @@ def side_by_side(threads: int | None = None) -> Iterator["Executor"]:
             yield pool
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-            for group in list(_RUNNING):
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(group, signal.SIGKILL)
-
-
-def _tied_to_gpuenv() -> Callable[[], object]:
-    """An installer with no deadline must not go on writing, beside a recovery, after gpuenv is killed."""
-    import ctypes
-
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+            for child in list(_RUNNING):
+                PLATFORM.end_group(child)
 
 
 def _collect(
     child: "subprocess.Popen[bytes]", deadline: float, on_stderr_line: Callable[[str], None] | None
 ) -> Outcome:
-    assert child.stdout and child.stderr
     stdout, stderr, unreported = bytearray(), bytearray(), b""
-    with selectors.DefaultSelector() as selector:
-        selector.register(child.stdout, selectors.EVENT_READ, stdout)
-        selector.register(child.stderr, selectors.EVENT_READ, stderr)
-        while selector.get_map() and (left := deadline - time.monotonic()) > 0:
-            ready = selector.select(min(left, _POLL_S))
-            if not ready and child.poll() is not None:
-                break  # Only a grandchild still holds the pipes.
-            for key, _ in ready:
-                chunk = os.read(key.fd, 1 << 16)
-                if not chunk:
-                    selector.unregister(key.fileobj)
-                key.data.extend(chunk)
-                del key.data[:-_KEPT_BYTES]
-                if on_stderr_line and key.data is stderr:
-                    *lines, unreported = (unreported + chunk).split(b"\n")
-                    for line in lines:
-                        on_stderr_line(line.decode(errors="replace"))
+    for pipe, chunk in PLATFORM.read_output(child, deadline):
+        kept = stdout if pipe is child.stdout else stderr
+        kept.extend(chunk)
+        del kept[:-_KEPT_BYTES]
+        if on_stderr_line and kept is stderr:
+            *lines, unreported = (unreported + chunk).split(b"\n")
+            for line in lines:
+                on_stderr_line(PLATFORM.decode_output(line))
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(None if deadline == float("inf") else max(deadline - time.monotonic(), 0))
-    return Outcome(child.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+    return Outcome(PLATFORM.status_of(child), *(PLATFORM.decode_output(bytes(data)) for data in (stdout, stderr)))

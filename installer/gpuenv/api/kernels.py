@@ -18,6 +18,7 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
 from gpuenv.model.builds import Runtime
+from gpuenv.platform import PLATFORM
 from gpuenv.toolchain.compiler import CompilerAtHand
 from gpuenv.versions import numbers
 
@@ -72,7 +73,7 @@ def _compiler_for(backend: Backend, target: Target) -> CompilerAtHand:
 
 
 def _able_versions(backend: Backend, target: Target, recipes: Recipes) -> str:
-    runtimes = backend.runtimes(FRAMEWORK.builds(backend.name, os.uname().machine, recipes), recipes)
+    runtimes = backend.runtimes(FRAMEWORK.builds(backend.name, PLATFORM.identity()[1], recipes), recipes)
     able = [
         r.version for r in runtimes if not backend.toolchains.unbuildable(r.version, r.targets, target.archs, recipes)
     ]

@@ -23,6 +23,7 @@ from gpuenv.model.packs import InstalledBundle
 from gpuenv.model.state import State
 from gpuenv.plan.bundles import choose_artifact
 from gpuenv.plan.model import Plan
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
 from gpuenv.toolchain.loader import trace
@@ -38,7 +39,7 @@ def install_bundle(
     """`environ` holds the activation's variables."""
     prefix, recipe = plan.prefix, recipes.bundle[name]
     release = read_release(recipe, plan.bundle_url, Downloader(prefix.path, environ, Progress()))
-    artifact = choose_artifact(name, release.artifacts, plan.state, os.uname().machine)
+    artifact = choose_artifact(name, release.artifacts, plan.state, PLATFORM.identity()[1])
     files, earlier = bundle_folder(prefix, name) / "files", read_bundles(prefix).get(name)
     asset, sha256 = artifact.asset_name, release.checksum(artifact.asset_name)
     if not earlier or earlier.sha256 != sha256 or not files.is_dir():

@@ -6,7 +6,6 @@ imports the framework finds it, and one that declares it gets an empty stand-in 
 
 import hashlib
 import json
-import os
 import re
 import shlex
 import tempfile
@@ -27,6 +26,7 @@ from gpuenv.host.system import System
 from gpuenv.model.lock import Lock, Locked
 from gpuenv.model.state import State
 from gpuenv.plan.model import Plan
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import Progress
 from gpuenv.rules.switches import own_variables
@@ -179,7 +179,7 @@ def _linker_flags(environ: Mapping[str, str]) -> dict[str, str]:
 def _defaults(state: State) -> dict[str, str]:
     read = System().read
     group = read("/proc/self/cgroup").strip().rpartition("::")[2]
-    jobs = parallel_jobs(len(os.sched_getaffinity(0)), read("/proc/meminfo"), read(f"/sys/fs/cgroup{group}/memory.max"))
+    jobs = parallel_jobs(PLATFORM.usable_cpus(), read("/proc/meminfo"), read(f"/sys/fs/cgroup{group}/memory.max"))
     defaults = {"MAX_JOBS": str(jobs), "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs), "UV_CONCURRENT_BUILDS": "1"}
     # With no GPU in sight, many setup scripts would build for the CPU alone.
     return defaults | ({"FORCE_CUDA": "1"} if state.toolchain and state.toolchain.root else {})

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -16,22 +15,21 @@ from gpuenv.cli.terminal import show
 from gpuenv.errors import GpuenvError
 from gpuenv.host.supported import refuse_other_systems, this_platform
 from gpuenv.journal import report
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import without_credentials
 from gpuenv.records import SCHEMA
-
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def _interrupt(_signal: int, _frame: object) -> NoReturn:
     """The first one counts. Any further one would only cut the rollback short."""
-    for number in _SIGNALS:
+    for number in PLATFORM.STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 
 
 def _prepare_process() -> None:
     # A closed terminal or a scheduler's signal must roll back and end the children, as Ctrl-C does.
-    for number in _SIGNALS:
+    for number in PLATFORM.STOP_SIGNALS:
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
             signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
@@ -86,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _echo(command: Sequence[object]) -> None:
-    print(f"+ {without_credentials(shlex.join(map(str, command)))}", file=sys.stderr, flush=True)
+    print(f"+ {without_credentials(PLATFORM.join_command(list(map(str, command))))}", file=sys.stderr, flush=True)
 
 
 def _print_remarks() -> None:

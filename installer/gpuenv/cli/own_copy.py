@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from gpuenv.platform import PLATFORM
+
 _MARK = "gpuenv-install.log"
 
 
@@ -16,7 +18,4 @@ def hold_own_copy(arguments: Sequence[str]) -> None:
     if "self" in arguments[:1]:  # An update replaces the very copy that runs it.
         return
     with contextlib.suppress(OSError):
-        descriptor = os.open(os.path.join(sys.prefix, _MARK), os.O_RDONLY)
-        import fcntl  # Only systems that install.sh runs on have it.
-
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        PLATFORM.hold_shared(os.path.join(sys.prefix, _MARK))

@@ -1,7 +1,6 @@
 """The arguments that name packages, which `install` and `add` share."""
 
 import argparse
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from gpuenv.host.system import System
 from gpuenv.inputs.requirements import Purpose
 from gpuenv.model.goal import Goal
 from gpuenv.model.wheel_target import WheelTarget
+from gpuenv.platform import PLATFORM
 from gpuenv.solve.search import Depth
 
 
@@ -58,7 +58,9 @@ def purpose_for(path: Path, goal: Goal) -> Purpose:
     """The Python and the machine that a lock is read for."""
     python = read_prefix(path).python or (goal.python or running_interpreter()).version
     machines = goal.intent.machines
-    machine, glibc = (machines[0].machine, machines[0].glibc) if machines else (os.uname().machine, System().glibc())
+    machine, glibc = (
+        (machines[0].machine, machines[0].glibc) if machines else (PLATFORM.identity()[1], System().glibc())
+    )
     return Purpose(WheelTarget(python, machine, glibc or ""), goal.selection)
 
 

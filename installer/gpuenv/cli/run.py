@@ -1,12 +1,12 @@
 import argparse
 import os
-import signal
 import sys
 
 from gpuenv.cli.common import add_env, path_to_read
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.environment.state_file import activation_to_use
 from gpuenv.errors import Refusal
+from gpuenv.platform import PLATFORM
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,10 +20,8 @@ def run(options: argparse.Namespace) -> int:
         raise Refusal("no command to run", "Give one after --, as in `gpuenv run -- python train.py`.")
     activation = activation_to_use(read_prefix(path_to_read(options)))
     variables = activation.applied_to(os.environ, _node_order() if activation.mask else ())
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would pass that on.
-        signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, variables)
+        return PLATFORM.hand_over_to(command, variables)
     except OSError as error:
         print(
             f"error: cannot run {command[0]}: {error.strerror}\nCheck its name, and that it is installed.",

@@ -14,6 +14,7 @@ from gpuenv.clients.disk import check_space
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import Transaction, disk_full
 from gpuenv.model.packs import PackSource
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import concealed, revealed, without_credentials
 from gpuenv.progress import Progress
 from gpuenv.wording import some_of
@@ -37,7 +38,7 @@ class Conda:
         self._changes, self._environ, self._progress = changes, environ, progress
         self._pack, self._exact = pack, exact or {}
         # They describe the target, so that a machine with no GPU solves as the target would.
-        kernel = re.split(r"[^\d.]", os.uname().release)[0].strip(".") or "0"
+        kernel = re.split(r"[^\d.]", PLATFORM.release())[0].strip(".") or "0"
         self._virtual = {"__unix": "0", "__linux": kernel, "__glibc": glibc, **virtual}
 
     def stage_private(self, folder: Path, specs: Sequence[str], size_mb: int, anew: bool = False) -> Path | None:

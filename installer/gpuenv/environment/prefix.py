@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import Kind, Prefix
+from gpuenv.platform import PLATFORM
 
 
 def chosen_path(flag: str | None, environ: Mapping[str, str]) -> Path:
@@ -34,8 +35,7 @@ def read_prefix(path: Path) -> Prefix:
     if path in NAMED_PYTHONS:
         return NAMED_PYTHONS[path]
     if os.path.isfile(path / "pyvenv.cfg"):
-        config = (path / "pyvenv.cfg").read_text(errors="replace")
-        found = re.search(r"(?m)^version(?:_info)?\s*=\s*(\d+\.\d+(?:\.\d+)?)", config)
+        found = re.search(r"(?m)^version(?:_info)?\s*=\s*(\d+\.\d+(?:\.\d+)?)", _venv_settings(path))
         return _with_python(path, "venv", found[1] if found else None)
     if os.path.isdir(path / "conda-meta"):
         versions = (re.match(r"python-(\d+\.\d+\.\d+)", record.name) for record in path.glob("conda-meta/python-*"))
@@ -57,17 +57,25 @@ def _with_python(path: Path, kind: Kind, version: str | None) -> Prefix:
 
 
 def site_for(path: Path, python: str) -> Path:
-    return path / "lib" / f"python{'.'.join(python.split('.')[:2])}" / "site-packages"
+    return PLATFORM.LAYOUT.site(path, python)
 
 
 def has_python_headers(prefix: Prefix) -> bool:
-    bases = [prefix.interpreter.resolve().parents[1]]
+    programs = [prefix.interpreter.resolve()]
     if prefix.kind == "venv":
-        homes = re.findall(r"(?m)^home\s*=\s*(.+)", (prefix.path / "pyvenv.cfg").read_text(errors="replace"))
-        bases += [Path(home.strip()).parent for home in homes]
-    return any(
-        any(base.glob(f"include/python{'.'.join((prefix.python or '').split('.')[:2])}*/Python.h")) for base in bases
-    )
+        homes = re.findall(r"(?m)^home\s*=\s*(.+)", _venv_settings(prefix.path))
+        programs += [Path(home.strip(), "python") for home in homes]
+    folder = PLATFORM.LAYOUT.headers_pattern.format(python=".".join((prefix.python or "").split(".")[:2]))
+    return any(any(home_of(program).glob(f"{folder}/Python.h")) for program in programs)
+
+
+def home_of(program: Path) -> Path:
+    """The folder that a Python is installed in."""
+    return program.parents[min(PLATFORM.LAYOUT.home_depth, len(program.parents) - 1)]
+
+
+def _venv_settings(path: Path) -> str:
+    return (path / "pyvenv.cfg").read_text(encoding="utf-8", errors="replace")
 
 
 def check_installable(prefix: Prefix) -> None:

@@ -26,6 +26,7 @@ from gpuenv.journal.strangers import (
     written_during_watch,
 )
 from gpuenv.model.prefix import OWN_FOLDER
+from gpuenv.platform import PLATFORM
 from gpuenv.wording import some_of
 
 PENDING = f"{OWN_FOLDER}/pending"
@@ -78,7 +79,7 @@ def _shared_like(prefix: Path) -> Iterator[None]:
 def uninterrupted() -> Iterator[None]:
     """A second Ctrl-C must not cut a rollback short."""
     main = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if main else ()
+    signals = PLATFORM.STOP_SIGNALS if main else ()
     before = [signal.signal(number, signal.SIG_IGN) for number in signals]
     try:
         yield

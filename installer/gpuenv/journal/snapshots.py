@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpuenv.model.prefix import OWN_FOLDER
+from gpuenv.platform import PLATFORM
 
 # These programs replace files rather than write into them, except for their own records.
 _WRITTEN_IN_PLACE = ("RECORD", "history")
@@ -28,7 +29,7 @@ def remove(path: Path) -> None:
 def _twin(source: Path, target: Path) -> None:
     if source.name not in _WRITTEN_IN_PLACE:
         try:
-            os.link(source, target, follow_symlinks=False)
+            PLATFORM.hard_link(source, target)
             return
         except OSError:
             pass  # The file system has no hard links, or the file is another user's.

@@ -13,8 +13,8 @@ from gpuenv.journal.log import Step
 from gpuenv.journal.outside import record_edit, reverse_edits
 from gpuenv.journal.stamps import files_below, record_stamps, stamp_of
 from gpuenv.journal.strangers import find_strangers, unlisted, written_during_watch
-from gpuenv.journal.syncing import sync_file_system
 from gpuenv.model.prefix import OWN_FOLDER
+from gpuenv.platform import PLATFORM
 from gpuenv.records import SCHEMA
 
 
@@ -33,7 +33,7 @@ def transaction(prefix: Path, command: str) -> Iterator["Transaction"]:
             try:
                 yield changes
                 if changes.changed:
-                    sync_file_system(prefix)
+                    PLATFORM.sync_file_system(prefix)
                     history.archive(prefix, command)
             finally:
                 with history.uninterrupted():

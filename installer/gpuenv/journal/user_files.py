@@ -7,6 +7,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from gpuenv.platform import PLATFORM
+
 # A file that is mounted by itself, lies in a read-only folder, or is someone else's can be written but not replaced.
 _IRREPLACEABLE = (errno.EBUSY, errno.EXDEV, errno.EROFS, errno.EACCES, errno.EPERM, errno.EINVAL)
 # A rollback must also work on a full disk, which has no room for a draft.
@@ -65,7 +67,7 @@ def _create(path: Path, data: bytes) -> None:
     try:
         draft = _write_draft(path, data, 0o666)
         with contextlib.suppress(OSError):
-            os.chown(draft, folder.st_uid, folder.st_gid)
+            PLATFORM.copy_owner(folder, draft)
         draft.replace(path)
     finally:
         remove_draft(path)
@@ -76,7 +78,7 @@ def _replace(path: Path, data: bytes) -> bool:
     status = path.stat()
     try:
         draft = _write_draft(path, data, 0o600)
-        os.chown(draft, status.st_uid, status.st_gid)
+        PLATFORM.copy_owner(status, draft)
         shutil.copystat(path, draft)  # The mode, and access lists with it.
         os.utime(draft)
         draft.replace(path)

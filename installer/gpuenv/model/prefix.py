@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from gpuenv.platform import PLATFORM
+
 Kind = Literal["venv", "conda", "system"]
 OWN_FOLDER = "etc/gpuenv"
 
@@ -21,8 +23,12 @@ class Prefix(NamedTuple):
         return self.path / OWN_FOLDER
 
     @property
+    def scripts(self) -> Path:
+        return self.path / PLATFORM.LAYOUT.scripts
+
+    @property
     def interpreter(self) -> Path:
-        return self.executable or self.path / "bin" / "python"
+        return self.executable or PLATFORM.LAYOUT.program(self.path, "python")
 
 
 class Interpreter(NamedTuple):

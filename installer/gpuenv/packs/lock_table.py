@@ -17,6 +17,7 @@ from gpuenv.model.requested import Requested
 from gpuenv.model.state import State
 from gpuenv.model.toolchain import Toolchain
 from gpuenv.model.vendors import BackendName
+from gpuenv.platform import PLATFORM
 from gpuenv.records import SCHEMA, STORED_AS, DataError, as_data, decode
 from gpuenv.solve.arch_flag import ArchList
 from gpuenv.versions import major_minor
@@ -68,7 +69,7 @@ def table_for(environment: Environment, variables: frozenset[str], roots: tuple[
         ptx=state.ptx,
         build=state.build,
         python=major_minor(prefix.python),
-        machine=os.uname().machine,
+        machine=PLATFORM.identity()[1],
         kind="conda" if prefix.kind == "conda" else "venv",
         toolchain=state.toolchain,
         conda=_conda_packages(environment),

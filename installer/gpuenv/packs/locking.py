@@ -20,6 +20,7 @@ from gpuenv.facts.situation import Situation
 from gpuenv.model.solved import SolvedPackage
 from gpuenv.packs.lock_table import TOOL, table_for
 from gpuenv.packs.lookup import Lookup
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import admitted, concealed, needed_variables
 from gpuenv.progress import Progress
 from gpuenv.tomledit import inline
@@ -45,7 +46,7 @@ def lock_text(situation: Situation, folder: Path, progress: Progress) -> tuple[s
     entries = [_entry(dist, files.get(dist.name), folder) for dist in wheels]
     lock = {
         "lock-version": "1.0",
-        "environments": [f"sys_platform == 'linux' and platform_machine == '{os.uname().machine}'"],
+        "environments": [f"sys_platform == 'linux' and platform_machine == '{PLATFORM.identity()[1]}'"],
         "requires-python": f"=={major_minor(environment.prefix.python)}.*",
         "created-by": TOOL,
         "packages": entries,

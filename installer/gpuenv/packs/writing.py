@@ -25,6 +25,7 @@ from gpuenv.model.packs import InstalledBundle
 from gpuenv.model.prefix import Prefix
 from gpuenv.packs.manifest import MANIFEST, PYLOCK, Manifest, variables_advice, write_checksums
 from gpuenv.packs.repacking import repack, wheel_name
+from gpuenv.platform import PLATFORM
 from gpuenv.progress import Progress
 from gpuenv.records import encode
 from gpuenv.versions import major_minor, numbers
@@ -81,7 +82,7 @@ def _fill(
     manifest = Manifest(
         state=dataclasses.replace(state, activation=activation),
         python=major_minor(prefix.python),
-        machine=os.uname().machine,
+        machine=PLATFORM.identity()[1],
         glibc=max(["2.17", *floors], key=numbers),
         requirements=tuple(f"{dist.name}=={dist.version}" for dist in wheels),
         conda=conda,
@@ -146,7 +147,7 @@ def _glibc_floor(dist: Distribution, wheel: Path, own: str, recipes: Recipes) ->
         return min(floors, key=numbers, default="0")
     # A bare linux tag promises nothing. Only the vendors' wheels are known not to have been built here.
     builds = [
-        build for backend in GPU_BACKENDS for build in FRAMEWORK.builds(backend.name, os.uname().machine, recipes)
+        build for backend in GPU_BACKENDS for build in FRAMEWORK.builds(backend.name, PLATFORM.identity()[1], recipes)
     ]
     vendors = {build.tag: build.glibc for build in builds if build.runtime.style}
     if vendors and (matches(dist.name, recipes.names(VENDOR_WHEELS)) or dist.version.partition("+")[2] in vendors):
