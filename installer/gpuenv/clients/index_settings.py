@@ -174,6 +174,12 @@ def users_constraints(prefix: Path, stack: Sequence[str], environ: Mapping[str, 
     return [line for line in lines if (name := re.match(r"\w[\w.-]*", line)) and not matches(normalise(name[0]), stack)]
 
 
+def has_uv_settings(environ: Mapping[str, str], folder: Path) -> bool:
+    """Whether uv, run in this folder, would find any in a file or be told an index of the older kind."""
+    places = (folder.absolute(), *folder.absolute().parents)
+    return bool(environ.get("UV_INDEX_URL")) or any(_uv_settings(environ, place) for place in places)
+
+
 def _settings_files(environ: Mapping[str, str], project: Path) -> list[Path]:
     """The later ones win."""
     if chosen := environ.get("UV_CONFIG_FILE"):

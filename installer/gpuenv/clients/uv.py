@@ -1,5 +1,6 @@
 """Running uv, and turning its failures into one clear error."""
 
+import contextlib
 import re
 import sys
 import tempfile
@@ -10,7 +11,14 @@ from urllib.parse import unquote, urlsplit
 import platformdirs
 
 from gpuenv import processes
-from gpuenv.clients.index_settings import project_variables, users_options, users_variables, uv_variables
+from gpuenv.clients.index_settings import (
+    has_uv_settings,
+    project_variables,
+    users_options,
+    users_variables,
+    uv_variables,
+)
+from gpuenv.clients.pypi_caching import pypi_address, pypi_caching
 from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError
 from gpuenv.journal.transaction import disk_full
@@ -90,20 +98,23 @@ class Uv:
             for name, value in (self.variables | {"UV_FIND_LINKS": places}).items()
             if value or name[:3] != "UV_"
         }
-        command = [
-            find_uv_bin(),
-            *(["--no-config"] if self._isolated else []),
-            "--color=never",
-            "--no-python-downloads",
-        ]
         own = [option for option in self._options if option not in arguments]
-        return processes.run(
-            [*command, *arguments[:2], *own, *arguments[2:]],
-            timeout=None,
-            environ=variables,
-            cwd=self._folder,
-            on_stderr_line=self._report,
-        )
+        with self._settings_for(arguments) as settings:
+            command = [find_uv_bin(), *settings, "--color=never", "--no-python-downloads"]
+            return processes.run(
+                [*command, *arguments[:2], *own, *arguments[2:]],
+                timeout=None,
+                environ=variables,
+                cwd=self._folder,
+                on_stderr_line=self._report,
+            )
+
+    def _settings_for(self, arguments: Sequence[str | Path]) -> contextlib.AbstractContextManager[list[str]]:
+        """The options that say which settings files uv reads."""
+        asks_pypi = arguments[0] == "pip" and not self.variables.get("UV_DEFAULT_INDEX") and not self._index
+        if asks_pypi and (self._isolated or not has_uv_settings(self.variables, self._folder or Path())):
+            return pypi_caching(self.variables)
+        return contextlib.nullcontext(["--no-config"] if self._isolated else [])
 
     def _report(self, line: str) -> None:
         if found := _DOWNLOAD.match(line):
@@ -230,11 +241,8 @@ def _only_index(index: str | None) -> dict[str, str]:
 
 def default_index(prefix: Path, environ: Mapping[str, str]) -> str:
     """The URL of the user's mirror of PyPI, or else the one that uv has for PyPI."""
-    uv = Uv(prefix, environ, Progress())
-    if mirror := uv.variables.get("UV_DEFAULT_INDEX"):
-        return mirror
-    options = ("--emit-index-url", "--no-header", "--offline", f"--python={sys.executable}")
-    return uv.run("pip", "compile", "-", *options).stdout.split()[1]
+    variables = uv_variables(prefix, environ)
+    return variables.get("UV_DEFAULT_INDEX") or pypi_address(variables)
 
 
 def _lock_entry(package: Locked) -> dict[str, object]:

@@ -61,9 +61,9 @@ def _releases(pins: Sequence[Requested], context: Context, folder: Path) -> list
     uv = Uv(situation.environment.prefix.path, situation.environ, Progress(), sources=sources_of(situation))
 
     def among(some: Sequence[Requested]) -> Iterator[Locked]:
-        question = Question(
-            [pin.name + pin.specifier for pin in some], options=["--no-deps", "--no-build"], anywhere=True
-        )
+        # Under this marker no pin's own floor for Python is in the way, and uv still lists the wheels for all.
+        roots = [f"{pin.name}{pin.specifier} ; python_version >= '{_PYTHONS[0]}'" for pin in some]
+        question = Question(roots, options=["--no-deps", "--no-build"], anywhere=True)
         try:
             yield from resolver.ask(uv, question).packages.values()
         except (Unsolved, Unbuilt):

@@ -325,10 +325,13 @@ def _companion_spans(builds: Iterable[Build]) -> dict[tuple[str, str], tuple[str
 
 
 def _never_compiled(recipes: Recipes) -> list[str]:
-    """Packages such as vLLM have a source on PyPI, which is no way out where no wheel fits."""
+    """Packages such as vLLM have a source on PyPI, which is no way out where no wheel fits.
+
+    One whose GPU code comes through an extra is plain Python, and its source will do.
+    """
     return [
         distribution
         for distribution, (name, package) in recipes.packages_by_name.items()
         if not any(variant.compiled or variant.variables for variant in package.variants)
-        if any(variant.distribution_of(name) == distribution for variant in package.variants)
+        if any(variant.distribution_of(name) == distribution and not variant.sign for variant in package.variants)
     ]
