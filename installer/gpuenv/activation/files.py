@@ -1,5 +1,6 @@
 """Every file that an activation consists of, and what each should hold."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from gpuenv.activation.guard_files import guard_files
@@ -13,7 +14,19 @@ from gpuenv.model.prefix import Prefix
 _CONDA_HOOK = "~~gpuenv"
 
 
-def activation_files(activation: Activation, prefix: Prefix) -> dict[Path, str]:
+def activation_files(activation: Activation, prefix: Prefix) -> Mapping[Path, str | bytes]:
+    return _unix_files(activation, prefix) if SHELLS else _windows_files(activation, prefix)
+
+
+def _windows_files(activation: Activation, prefix: Prefix) -> dict[Path, bytes]:
+    from gpuenv.activation.windows_hook import guard_programs, hook_files
+    from gpuenv.activation.windows_shells import shell_files
+
+    guard = guard_programs(prefix) if activation.guarded else {}
+    return shell_files(activation, prefix) | hook_files(activation, prefix) | guard
+
+
+def _unix_files(activation: Activation, prefix: Prefix) -> dict[Path, str]:
     files = {}
     for shell in SHELLS:
         target = prefix.own / f"activate.{shell.extension}"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuenv.host.amd import KFD_NODES
 from gpuenv.model.activation import CONDA_STATE, CONDA_TABLES, Activation
+from gpuenv.platform import PLATFORM
 
 TEMPLATES = Path(__file__).with_name("templates")
 _PRINT_VARIABLE = (
@@ -81,7 +82,8 @@ FISH = Shell(
     opening={"venv": "set -g _gpuenv_scope -u", "conda": "set -g _gpuenv_scope -x"},
     closing={"venv": 'set -gu _GPUENV_FISH_UNDO "$_GPUENV_FISH_UNDO; _gpuenv_unfollow"', "conda": ""},
 )
-SHELLS = (SH, FISH)
+SHELLS = tuple(shell for shell in (SH, FISH) if shell.extension in PLATFORM.LAYOUT.shells)
+"""Those of this system that gpuenv describes so. windows_shells.py has PowerShell and cmd."""
 
 
 def fill(template: str, **values: str) -> str:

@@ -10,6 +10,7 @@ from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.journal.transaction import Transaction
 from gpuenv.plan.model import Plan
+from gpuenv.platform import PLATFORM
 from gpuenv.progress import Progress
 
 
@@ -35,6 +36,11 @@ def create_environment(
     if not executable and pack and "conda-python" not in plan.exact_conda:
         raise Refusal(
             f"the pack is for Python {python.version}, which is not installed", "Install it, or name it with --python."
+        )
+    if not executable and "conda" in PLATFORM.UNAVAILABLE:
+        raise Refusal(
+            f"Python {python.version} is not installed",
+            f"Install it from python.org or with `uv python install {python.version}`, or name one with --python.",
         )
     if not executable:
         home = prefix.own / "conda-python"

@@ -6,6 +6,7 @@ from pathlib import Path
 from gpuenv.activation.hook import HOOK_FILE
 from gpuenv.activation.shells import SHELLS, Shell
 from gpuenv.activation.venv_scripts import set_aside, users_script
+from gpuenv.activation.windows_shells import unhooked_scripts
 from gpuenv.apply.conda_variables import hand_over, leave_to_conda
 from gpuenv.apply.settings import conda_pin_of, keep_this_shell_working
 from gpuenv.backends import GPU_BACKENDS
@@ -26,6 +27,8 @@ def detach(prefix: Prefix, state: State | None, environ: Mapping[str, str]) -> l
     with transaction(prefix.path, "detach") as changes:
         for shell in SHELLS:
             _restore_script(changes, prefix, shell)
+        for path, script in unhooked_scripts(prefix).items():
+            changes.write(path, script)
         changes.remove(_hooks_and_launchers(prefix), tidy_below=prefix.path / "etc")
         _unpin(changes, prefix, state)
     for entry in prefix.own.iterdir() if prefix.own.exists() else ():

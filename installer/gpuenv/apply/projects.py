@@ -53,4 +53,4 @@ def sync_project(
 def _files_of(installed: Mapping[str, Distribution], prefix: Path) -> Iterator[str]:
     """Relative to the environment."""
     for file in (file for dist in installed.values() for file in dist.files() if prefix in file.parents):
-        yield str(file.relative_to(prefix))
+        yield file.relative_to(prefix).as_posix()

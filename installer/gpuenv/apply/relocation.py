@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 
 from gpuenv.activation.shells import SHELLS
 from gpuenv.activation.venv_scripts import is_hand_written, own_script
@@ -10,19 +11,20 @@ from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
 
 _LARGEST_SCRIPT = 1 << 20
+_ANY_TEXT = (sys.getfilesystemencoding(), "surrogateescape")
 
 
 def relocate_scripts(changes: Transaction, prefix: Prefix, origin: str) -> None:
     """Launchers, activation scripts and links. Compiled programs and users' own files are left alone."""
     here = str(prefix.path)
     old = re.compile(rf"{re.escape(origin)}(?![\w.-])")
-    for path in (prefix.path / "pyvenv.cfg", *sorted((prefix.path / "bin").iterdir())):
+    for path in (prefix.path / "pyvenv.cfg", *sorted(prefix.scripts.glob("*"))):
         if path.is_symlink():
             changes.link(path, old.sub(lambda _: here, os.readlink(path)))
             continue
         data = path.read_bytes() if path.is_file() and path.stat().st_size < _LARGEST_SCRIPT else b"\0"
         if b"\0" not in data:
-            changes.write(path, _with_path(os.fsdecode(data), old, here))
+            changes.write(path, _with_path(data.decode(*_ANY_TEXT), old, here).encode(*_ANY_TEXT))
     for shell in SHELLS:
         # The stock scripts would not quote it.
         if shlex.quote(here) != here and not is_hand_written(prefix.path, shell):

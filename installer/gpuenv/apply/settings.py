@@ -25,6 +25,7 @@ from gpuenv.model.prefix import OWN_FOLDER, Prefix
 from gpuenv.model.state import State
 from gpuenv.plan.guard import guard_lines, is_guarded
 from gpuenv.plan.model import Plan
+from gpuenv.platform import PLATFORM
 from gpuenv.records import encode
 
 
@@ -60,7 +61,12 @@ def link_command(changes: Transaction, prefix: Prefix, environ: Mapping[str, str
     own = (
         called if called.name == link.name else Path(sys.executable).with_name(link.name)
     )  # The first outlives updates.
-    if own.exists() and not link.exists() and not shutil.which("gpuenv", path=environ.get("PATH")):
+    if (
+        PLATFORM.HAS_LINKS
+        and own.exists()
+        and not link.exists()
+        and not shutil.which("gpuenv", path=environ.get("PATH"))
+    ):
         changes.link(link, str(own))
 
 

@@ -102,10 +102,10 @@ def _stage_poetry_project(stage: Stage, plan: Plan, package: Locked, uv: Uv) -> 
 
 def _record_as_editable(dist: Distribution, url: str) -> None:
     origin, record = dist.info / "direct_url.json", dist.info / "RECORD"
-    listed = re.sub(r"(?m)(/direct_url\.json),.*", r"\1,,", record.read_text())
+    listed = re.sub(r"(?m)(/direct_url\.json),.*", r"\1,,", record.read_text("utf-8"))
     for file, text in ((origin, json.dumps({"url": url, "dir_info": {"editable": True}})), (record, listed)):
         file.unlink()  # It may be a link into uv's cache.
-        file.write_text(text)
+        file.write_text(text, "utf-8")
 
 
 def _build(

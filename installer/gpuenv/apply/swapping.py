@@ -9,6 +9,8 @@ from gpuenv.environment.conda_records import CondaPackage, owner_of, read_conda_
 from gpuenv.environment.distributions import Distribution, all_records, normalise, read_distributions
 from gpuenv.environment.emptied import emptied_files
 from gpuenv.errors import GpuenvError
+from gpuenv.journal.obstacles import refuse_if_too_long
+from gpuenv.journal.stamps import files_below
 from gpuenv.journal.transaction import Transaction
 from gpuenv.model.prefix import Prefix
 from gpuenv.progress import Progress
@@ -21,6 +23,7 @@ def swap_wheels(changes: Transaction, prefix: Prefix, wheels: Staged, conda: Con
         return []
     _refuse_if_overtaken(prefix, wheels)
     _refuse_if_another_package(wheels)
+    refuse_if_too_long(prefix.path, (file.removeprefix("./") for file in files_below(wheels.folder, ["."])))
     # What the user installed stays theirs, also at the version that gpuenv moves it to.
     brought = read_brought(prefix) | (wheels.incoming.keys() - wheels.seen.keys())
     warnings = _remove_outgoing(changes, prefix, wheels, conda, progress)

@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 
 from gpuenv.apply.executor import Applied
 from gpuenv.catalog.loader import load_recipes
+from gpuenv.cli.availability import refuse_if_unavailable
 from gpuenv.cli.choosing import flags_naming_it
 from gpuenv.cli.common import (
     add_dry_run,
@@ -65,6 +66,8 @@ def run(options: argparse.Namespace) -> int:
     url, path, system = folder_url("--bundle-url", options.bundle_url), path_to_change(options), System()
     require_state(read_prefix(path))
     names, bundles = split_bundles(options.names, load_recipes())
+    if bundles:
+        refuse_if_unavailable("bundles")
     wanted = read_wanted(names, options.editable, options.requirement, purpose_for(path, Goal()))
     wanted = replace(wanted, requirements=tuple(replace(requested, added=True) for requested in wanted.requirements))
     goal = with_package_flags(options, Goal(Intent(wanted=wanted)))

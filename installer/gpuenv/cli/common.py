@@ -13,11 +13,12 @@ from gpuenv.cli.choosing import chosen
 from gpuenv.cli.terminal import show
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import OWN_FOLDER
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import concealed, without_credentials
 from gpuenv.records import SCHEMA
 
 
-def add_env(parser: argparse.ArgumentParser, or_python: bool = False) -> None:
+def add_env(parser: argparse.ArgumentParser, or_python: bool = PLATFORM.LAYOUT.embeds_python) -> None:
     place = parser.add_mutually_exclusive_group()
     place.add_argument("--env", metavar="DIR", help="the environment (default: the active one, else ./.venv)")
     place.add_argument("-n", "--name", metavar="NAME", help="a conda environment, by its name")
@@ -94,7 +95,7 @@ def add_index(parser: argparse.ArgumentParser) -> None:
 
 
 def on_a_terminal() -> bool:
-    return bool(sys.stdin and sys.stdin.isatty())
+    return bool(sys.stdin and PLATFORM.is_terminal(sys.stdin))
 
 
 def confirmed(question: str) -> bool:

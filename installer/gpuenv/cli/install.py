@@ -3,6 +3,7 @@ import os
 import sys
 from pathlib import Path
 
+from gpuenv.cli.availability import refuse_if_unavailable
 from gpuenv.cli.choosing import flags_naming_it
 from gpuenv.cli.common import (
     add_dry_run,
@@ -31,6 +32,8 @@ from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
+from gpuenv.inputs.conda_file import is_conda_file
+from gpuenv.journal.obstacles import refuse_if_too_deep
 from gpuenv.model.goal import Goal
 from gpuenv.model.vendors import CPU, VENDORS
 from gpuenv.packs.from_lock import plan_from_lock
@@ -46,7 +49,7 @@ from gpuenv.workflows.planning import refuse_if_blocked
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_package_arguments(parser, f"what to run, such as vllm or jax (default: {FRAMEWORK.name})")
-    add_env(parser)
+    add_env(parser, or_python=False)
     backend = parser.add_mutually_exclusive_group()
     for name, text in {**{vendor.backend: f"{vendor.title} GPUs" for vendor in VENDORS}, CPU: "no GPU"}.items():
         backend.add_argument(f"--{name}", dest="backend", action="store_const", const=name, help=f"install for {text}")
@@ -109,10 +112,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    _refuse_the_unavailable(options)
     lock = own_lock(options)
     goal = goal_of_flags(options) if lock else install_goal(options)
     path, system = path_to_change(options), System()
     check_installable(read_prefix(path))
+    refuse_if_too_deep(path)
+    if goal.conda:
+        refuse_if_unavailable("conda")
     if not lock and _names_nothing(options, goal):
         return _install_nothing(options, path)
     situation = gather(path, goal, system, reset=bool(options.reset or lock or options.from_pack is not None))
@@ -122,6 +129,13 @@ def run(options: argparse.Namespace) -> int:
         return show_dry_run(plan, options)
     _show_and_ask(plan, situation, options)
     return _install(plan, situation, system, options)
+
+
+def _refuse_the_unavailable(options: argparse.Namespace) -> None:
+    if options.conda or options.conda_framework or any(map(is_conda_file, options.requirement)):
+        refuse_if_unavailable("conda")
+    if options.from_pack is not None:
+        refuse_if_unavailable("packs")
 
 
 def _plan(situation: Situation, lock: OwnLock | None, options: argparse.Namespace) -> Plan:

@@ -1,6 +1,7 @@
 import argparse
 import os
 import re
+import sys
 from pathlib import Path
 
 from gpuenv.cli.common import add_env, path_to_read, warn
@@ -32,11 +33,11 @@ def run(options: argparse.Namespace) -> int:
         text, warnings = lock_text(gather(path, Goal(), System()), file.parent, progress)
     warn(*warnings)
     if options.output == "-":
-        print(text, end="")
+        sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the console is.
         return 0
     draft = file.with_name(f".{file.name}.{os.getpid()}")
     try:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", newline="\n")
         os.replace(draft, file)
     finally:
         draft.unlink(missing_ok=True)

@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 from gpuenv.catalog.loader import load_recipes
+from gpuenv.cli.availability import refuse_if_unavailable
 from gpuenv.cli.common import add_env, path_to_read, warn
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.terminal import show
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    refuse_if_unavailable("packs")
     environment, out = read_environment(path_to_read(options)), Path(os.path.abspath(os.path.expanduser(options.out)))
     require_state(environment.prefix)
     with showing_progress() as progress:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 
+from gpuenv.activation.windows_shells import activation_commands
 from gpuenv.cli.common import print_json, warn
 from gpuenv.cli.terminal import show
 from gpuenv.environment.distributions import name_of, read_distributions
@@ -22,6 +23,8 @@ from gpuenv.model.lock import Lock, Locked
 from gpuenv.model.notes import Relaxation
 from gpuenv.model.project import ProjectEdit
 from gpuenv.plan.model import Plan
+from gpuenv.platform import PLATFORM
+from gpuenv.platform.layouts import WINDOWS
 from gpuenv.privacy import expanded, without_credentials, without_login
 from gpuenv.rules.pins import bracketed
 from gpuenv.wording import counted, size_in_words
@@ -238,6 +241,8 @@ def show_dry_run(plan: Plan, options: argparse.Namespace) -> int:
 def activation_command(plan: Plan, name: str | None = None) -> str:
     """For the user's shell."""
     path = plan.prefix.path
+    if PLATFORM.LAYOUT.shells == WINDOWS.shells:
+        return activation_commands(plan.prefix)
     if plan.prefix.kind == "system":
         return f"source {shlex.quote(str(plan.prefix.own / 'activate.sh'))}"
     if plan.prefix.kind == "conda":

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import ALL_WHEELS, Progress
 
@@ -62,7 +63,7 @@ def planning_progress() -> Progress:
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
+    if not PLATFORM.is_terminal(sys.stderr):
         yield _Lines()
         return
     import rich.console

@@ -6,6 +6,8 @@ import shutil
 import sys
 from typing import TextIO
 
+from gpuenv.platform import PLATFORM
+
 _COLOURS = {"error": "1;31", "failed": "1;31", "warning": "1;33", "skipped": "33", "info": "1;36", "passed": "32"}
 _KEYWORD = re.compile(r"^(?:error|warning|info)(?=:)|(?<= )(?:passed|failed|skipped)(?=  )")
 _INDENT = re.compile(r"  \S+ +(?:passed|failed|skipped) +| *(?:- )?|")
@@ -15,7 +17,7 @@ _NO_BREAK = "\ue000"
 def show(text: str = "", stream: TextIO | None = None, indent: int | None = None) -> None:
     """Like print. `indent` is that of a long line's later parts, where the line's own start does not tell."""
     stream = stream or sys.stdout
-    if stream.isatty():
+    if PLATFORM.is_terminal(stream):
         width = shutil.get_terminal_size().columns if stream is sys.stdout else _columns_of(stream)
         text = "\n".join(_wrapped(line, width, indent) for line in text.split("\n"))
     if _takes_colour(stream):
@@ -33,7 +35,7 @@ def _columns_of(stream: TextIO) -> int:
 def _takes_colour(stream: TextIO) -> bool:
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return False
-    return stream.isatty()
+    return PLATFORM.is_terminal(stream) and PLATFORM.shows_colour(stream)
 
 
 def _wrapped(line: str, width: int, indent: int | None) -> str:

@@ -5,8 +5,6 @@ import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 import requests
 import urllib3
@@ -14,6 +12,7 @@ import urllib3
 from gpuenv.clients.index_settings import uv_variables
 from gpuenv.digests import sha256_of
 from gpuenv.errors import GpuenvError
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import revealed, without_credentials
 from gpuenv.progress import Progress
 
@@ -51,7 +50,7 @@ class Downloader:
 
     def fetch(self, url: str, target: Path, limit_mb: int) -> None:
         if url.startswith("file:"):
-            source = Path(url2pathname(urlsplit(url).path))
+            source = Path(PLATFORM.path_of_url(url))
             if not source.is_file():
                 raise NotFound(f"{source} does not exist", "Nothing was installed. Check the folder.")
             _check_size(url, source.stat().st_size, limit_mb)

@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from gpuenv.environment.distributions import matches, normalise
 from gpuenv.environment.pip_config import config_folders, pip_settings
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.model.requested import RequirementSet
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import revealed
 from gpuenv.textfiles import read_toml, read_user_text
 
@@ -168,7 +168,7 @@ def users_options(prefix: Path, environ: Mapping[str, str]) -> list[str]:
 def users_constraints(prefix: Path, stack: Sequence[str], environ: Mapping[str, str]) -> list[str]:
     """The plain lines of their constraint files, less those about the GPU stack and any environment's guard."""
     files = [*pip_settings(prefix, environ).get("constraint", "").split(), *environ.get("UV_CONSTRAINT", "").split()]
-    paths = (Path(unquote(file.removeprefix("file://"))) for file in dict.fromkeys(files))
+    paths = (Path(PLATFORM.path_of_url(file) if file.startswith("file:") else file) for file in dict.fromkeys(files))
     theirs = (path for path in paths if os.path.isfile(path) and not path.match(f"{OWN_FOLDER}/*"))
     lines = (line.partition(" #")[0].strip() for path in theirs for line in read_user_text(path, 4).splitlines())
     return [line for line in lines if (name := re.match(r"\w[\w.-]*", line)) and not matches(normalise(name[0]), stack)]

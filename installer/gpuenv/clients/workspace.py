@@ -13,6 +13,7 @@ from gpuenv import processes
 from gpuenv.clients.uv import Uv
 from gpuenv.errors import Refusal
 from gpuenv.model.project import Project, Selection
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import concealed, revealed, without_credentials
 from gpuenv.progress import Progress
 
@@ -99,7 +100,7 @@ def with_requirements(
         copy, listing = ScratchProject(project, project.texts, Path(scratch)), Path(scratch, "requirements.txt")
         inside = (line.replace("file:///", f"{copy.place_of(Path('/')).as_uri()}/", 1) for line in lines)
         listing.write_text("".join(f"{line}\n" for line in inside), encoding="utf-8")
-        python = prefix / "bin/python" if (prefix / "bin/python").exists() else sys.executable
+        python = own if (own := PLATFORM.LAYOUT.program(prefix, "python")).exists() else sys.executable
         uv = copy.uv(prefix, environ)
         outcome = copy.run(uv, "add", "--frozen", "--no-workspace", f"--python={python}", "-r", listing, *options)
         if not outcome.ok:

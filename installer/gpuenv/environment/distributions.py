@@ -10,9 +10,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
+
+from gpuenv.platform import PLATFORM
 
 
 def normalise(name: str) -> str:
@@ -162,6 +163,6 @@ def source_folder(dist: Distribution) -> tuple[Path, bool] | None:
     """The local folder that it was installed from, and whether the install is editable."""
     try:
         origin = json.loads((dist.info / "direct_url.json").read_bytes())
-        return Path(unquote(origin["url"].removeprefix("file://"))), bool(origin["dir_info"].get("editable"))
+        return Path(PLATFORM.path_of_url(origin["url"])), bool(origin["dir_info"].get("editable"))
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None

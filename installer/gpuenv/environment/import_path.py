@@ -1,5 +1,6 @@
 """Where the environment's Python really looks for packages."""
 
+import ast
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,7 +9,7 @@ from gpuenv import processes
 from gpuenv.environment.distributions import Distribution, read_distributions
 from gpuenv.model.prefix import Prefix
 
-_ASK = "import sys; print('\\n' + '\\0'.join(sys.path))"
+_ASK = "import sys; print('\\n' + ascii(sys.path))"
 
 
 def import_path(prefix: Prefix, environ: Mapping[str, str]) -> tuple[Path, ...]:
@@ -16,8 +17,11 @@ def import_path(prefix: Prefix, environ: Mapping[str, str]) -> tuple[Path, ...]:
     if not prefix.python:
         return ()
     outcome = processes.run([prefix.interpreter, "-B", "-c", _ASK], timeout=10, environ=environ, cwd=Path("/"))
-    entries = outcome.stdout.rstrip("\n").rpartition("\n")[2].split("\0") if outcome.ok else []
-    return tuple(dict.fromkeys(Path(os.path.realpath(entry)) for entry in entries if entry.startswith("/")))
+    try:
+        entries = ast.literal_eval(outcome.stdout.rstrip("\n").rpartition("\n")[2]) if outcome.ok else []
+    except (ValueError, SyntaxError):
+        return ()
+    return tuple(dict.fromkeys(Path(os.path.realpath(entry)) for entry in entries if os.path.isabs(entry)))
 
 
 def outside_distributions(prefix: Prefix, path: Iterable[Path]) -> dict[str, Distribution]:

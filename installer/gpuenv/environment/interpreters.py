@@ -3,12 +3,12 @@
 import os
 import platform
 import re
-import shutil
 import sys
 
 from packaging.specifiers import SpecifierSet
 
 from gpuenv import processes
+from gpuenv.environment.system_pythons import find_program
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import Interpreter
 
@@ -22,7 +22,7 @@ def requested_interpreter(text: str, origin: str = "--python") -> Interpreter:
     text = text.strip()
     if found := re.fullmatch(r"(?:c?python|cp|py)?[ =@-]*3\.?(\d{1,2})(\.\d{1,3})?", text, re.I | re.ASCII):
         return Interpreter(f"3.{int(found[1])}{found[2] or ''}")
-    program = shutil.which(os.path.expanduser(text)) if text else None
+    program = find_program(text)
     ask = "import platform; print(platform.python_implementation(), platform.python_version())"
     answer = processes.run([program, "-I", "-c", ask], timeout=20).stdout if program else ""
     if not program or not (found := re.match(r"CPython (3\.\d+\.\d+)", answer)):

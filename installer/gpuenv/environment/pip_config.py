@@ -8,26 +8,26 @@ from pathlib import Path
 import platformdirs
 
 from gpuenv.errors import Refusal
+from gpuenv.platform import PLATFORM
 from gpuenv.textfiles import read_user_text
 
 
 def config_folders() -> tuple[list[Path], Path]:
-    """The system's XDG folders, and the user's."""
-    return [
-        Path(folder) for folder in platformdirs.site_config_dir(multipath=True).split(":")
-    ], platformdirs.user_config_path()
+    """The system's folders of settings, and the user's."""
+    system = platformdirs.site_config_dir(multipath=True).split(os.pathsep)
+    return list(map(Path, system)), platformdirs.user_config_path(roaming=True)
 
 
 def pip_files(prefix: Path, environ: Mapping[str, str]) -> list[Path]:
     """pip's settings files that exist, the weakest first."""
-    chosen = environ.get("PIP_CONFIG_FILE")
+    chosen, name = environ.get("PIP_CONFIG_FILE"), PLATFORM.LAYOUT.pip_file
     if chosen == os.devnull:
         return []
     system, user = config_folders()
-    files = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
+    files = [*(folder / "pip" / name for folder in system), Path("/etc", name)]
     if not (chosen and os.path.exists(chosen)):
-        files += [Path(os.path.expanduser("~/.pip/pip.conf")), user / "pip/pip.conf"]
-    return list(filter(os.path.isfile, [*files, prefix / "pip.conf", Path(chosen or os.devnull)]))
+        files += [Path(os.path.expanduser("~"), PLATFORM.LAYOUT.pip_home, name), user / "pip" / name]
+    return list(filter(os.path.isfile, [*files, prefix / name, Path(chosen or os.devnull)]))
 
 
 def pip_file_settings(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from gpuenv.environment.embedded import embedded_python, refuse_without_site
 from gpuenv.errors import Refusal
 from gpuenv.model.prefix import Kind, Prefix
 from gpuenv.platform import PLATFORM
@@ -41,7 +42,7 @@ def read_prefix(path: Path) -> Prefix:
         versions = (re.match(r"python-(\d+\.\d+\.\d+)", record.name) for record in path.glob("conda-meta/python-*"))
         version = next((found[1] for found in versions if found), None)
         return _with_python(path, "conda", version) if version else Prefix(path, "conda")
-    return Prefix(path)
+    return embedded_python(path) or Prefix(path)
 
 
 def _with_python(path: Path, kind: Kind, version: str | None) -> Prefix:
@@ -82,6 +83,7 @@ def check_installable(prefix: Prefix) -> None:
     """Refuse a folder that is neither a working environment nor a free place for one."""
     if prefix.kind == "venv" or prefix.python:
         _check_python(prefix)
+        refuse_without_site(prefix)
     elif prefix.kind is None:
         _check_free(prefix.path)
 

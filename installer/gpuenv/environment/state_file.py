@@ -3,13 +3,13 @@
 import json
 import os
 import re
-import shlex
 from typing import NamedTuple, Protocol, TypeVar
 
 from gpuenv.environment.conda_variables import with_conda_values
 from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.model.activation import CONSTRAINTS_FILE, GUARD_VARIABLES, Activation
 from gpuenv.model.prefix import Prefix
+from gpuenv.platform import PLATFORM
 from gpuenv.records import SCHEMA, decode
 
 STATE_FILE = "state.json"
@@ -81,7 +81,7 @@ def _refuse_if_moved(prefix: Prefix, state: _Record | None) -> None:
     if origin := moved_from(prefix, state):
         raise Refusal(
             f"{prefix.path} was moved or copied from {origin}, and its scripts still point there",
-            f"Run `gpuenv fix --env {shlex.quote(str(prefix.path))}`, or move it back.",
+            f"Run `gpuenv fix --env {PLATFORM.join_command([str(prefix.path)])}`, or move it back.",
         )
 
 

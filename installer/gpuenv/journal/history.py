@@ -5,22 +5,23 @@ import errno
 import itertools
 import os
 import re
-import shlex
 import shutil
 import signal
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import log, report, snapshots
 from gpuenv.journal.log import Journal
+from gpuenv.journal.obstacles import refuse_if_in_use
 from gpuenv.journal.outside import reverse_edits
 from gpuenv.journal.stamps import files_below
 from gpuenv.journal.strangers import (
     Strangers,
     dependants,
     find_strangers,
+    moved_by_reversal,
     rescue,
     rescue_packages,
     written_during_watch,
@@ -60,8 +61,18 @@ def locked(prefix: Path) -> Iterator[None]:
         with _shared_like(prefix):
             yield
     finally:
+        _remove_and_release(path, lock.release)
+
+
+def _remove_and_release(path: Path, release: Callable[[], None]) -> None:
+    """Windows removes no open file, and so cannot take it from under the next holder either."""
+    try:
         path.unlink(missing_ok=True)
-        lock.release()
+    except PermissionError:
+        release()
+        with contextlib.suppress(OSError):
+            path.unlink()
+    release()
 
 
 @contextlib.contextmanager
@@ -107,7 +118,7 @@ def refuse_if_half_applied(prefix: Path) -> None:
     if is_half_applied(prefix):
         raise GpuenvError(
             f"{prefix} is half applied: a change to it is running or was interrupted",
-            f"Wait for it to end, or reverse it with `gpuenv undo --env {shlex.quote(str(prefix))}`.",
+            f"Wait for it to end, or reverse it with `gpuenv undo --env {PLATFORM.join_command([str(prefix)])}`.",
         )
 
 
@@ -139,9 +150,9 @@ def _rescue(prefix: Path, paths: Iterable[str], record: Journal) -> None:
 def _discard(folder: Path) -> None:
     """It gets another name first: half a deleted change must never look like a whole one."""
     aside = next(f for n in itertools.count() if not (f := folder.with_name(f"{_DISCARDED}-{n}")).exists())
-    os.rename(folder, aside)
+    PLATFORM.rename(folder, aside)
     for left in folder.parent.glob(f"{_DISCARDED}*"):
-        shutil.rmtree(left, ignore_errors=True)
+        shutil.rmtree(PLATFORM.long_path(left), ignore_errors=True)
     if aside.exists():
         report.REMARKS.append(f"{aside} is no longer needed, and could not be removed; its owner can remove it")
 
@@ -161,6 +172,7 @@ def recover(prefix: Path, force: bool = False) -> str | None:
         if not is_pending(prefix):
             return None
         record = log.read_journal(prefix / PENDING)
+        refuse_if_in_use(prefix, moved_by_reversal(prefix, record))
         during_watch = written_during_watch(prefix, record)
         found = find_strangers(prefix, prefix / PENDING, record)
         # What another program was writing when it was killed is restored from its snapshot.
@@ -185,7 +197,7 @@ def archive(prefix: Path, command: str) -> None:
     with uninterrupted():
         # Emptied first, since a step counts as done where its source is gone.
         snapshots.remove(prefix / PENDING / "scratch")
-        os.rename(prefix / PENDING, entry)
+        PLATFORM.rename(prefix / PENDING, entry)
         report.STANDING.append(command)
         try:
             forget(earlier[: max(len(earlier) + 1 - KEPT_CHANGES, 0)])
@@ -208,6 +220,7 @@ def undo_last(prefix: Path, force: bool = False) -> str | None:
     with locked(prefix):
         entry = changes_in(prefix)[-1]
         record = log.read_journal(entry)
+        refuse_if_in_use(prefix, moved_by_reversal(prefix, record))
         found, unmet = find_strangers(prefix, entry, record), dependants(prefix, entry, record)
         if not force:
             _refuse_if_needed(unmet)
@@ -217,7 +230,7 @@ def undo_last(prefix: Path, force: bool = False) -> str | None:
         with uninterrupted():
             reverse_edits(prefix, entry, force)
             _rescue(prefix, _all_of(prefix, found), record)
-            os.rename(entry, prefix / PENDING)
+            PLATFORM.rename(entry, prefix / PENDING)
             roll_back(prefix)
             report.STANDING.append("undo")
         report.REMARKS.extend(f"{need}, which is no longer met" for need in unmet)
@@ -246,6 +259,6 @@ def _refuse_if_altered(prefix: Path, altered: list[str]) -> None:
     shown = [*(str(prefix / path) for path in altered[:5]), *([f"and {len(altered) - 5} more"] if altered[5:] else [])]
     raise GpuenvError(
         "\n  ".join(["files that gpuenv's last change touched have been altered since:", *shown]),
-        f"Nothing was changed. `gpuenv undo --force --env {shlex.quote(str(prefix))}` moves them to "
+        f"Nothing was changed. `gpuenv undo --force --env {PLATFORM.join_command([str(prefix)])}` moves them to "
         "a rescue folder, and then reverses the change.",
     )

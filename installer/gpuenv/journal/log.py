@@ -16,6 +16,7 @@ from pathlib import Path
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import snapshots
 from gpuenv.model.prefix import OWN_FOLDER
+from gpuenv.platform import PLATFORM
 from gpuenv.records import SCHEMA
 
 JOURNAL_FILE = "journal.jsonl"
@@ -71,14 +72,22 @@ def read_journal(folder: Path) -> Journal:
 
 
 def _checked(step: Step) -> Step:
-    if len(step) != _LENGTHS[step[0]] or any(os.path.isabs(path) or ".." in path.split("/") for path in step[1:]):
+    if len(step) != _LENGTHS[step[0]] or any(_leads_outside(path) for path in step[1:]):
         raise ValueError(f"bad step {step}")
     return step
 
 
+def _leads_outside(path: str) -> bool:
+    return (
+        bool(os.path.splitdrive(path)[0])
+        or path.startswith(("/", os.sep))
+        or ".." in path.replace(os.sep, "/").split("/")
+    )
+
+
 def move(source: Path, target: Path) -> None:
     try:
-        os.rename(source, target)
+        PLATFORM.rename(source, target)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
@@ -95,9 +104,9 @@ def move(source: Path, target: Path) -> None:
 
 def perform(prefix: Path, step: Step) -> None:
     if step[0] == "mkdir":
-        (prefix / step[1]).mkdir()
+        os.mkdir(PLATFORM.long_path(prefix / step[1]))
     elif step[0] == "rmdir":
-        (prefix / step[1]).rmdir()
+        os.rmdir(PLATFORM.long_path(prefix / step[1]))
     else:
         move(prefix / step[1], prefix / step[2])
 
@@ -119,15 +128,15 @@ def run_backwards(prefix: Path, folder: Path, journal: Journal) -> None:
 
 def _reverse(prefix: Path, step: Step) -> None:
     if step[0] == "rmdir":
-        (prefix / step[1]).mkdir(parents=True, exist_ok=True)
+        snapshots.make_folders(prefix / step[1])
     elif step[0] == "mkdir":
-        made = prefix / step[1]
+        made = Path(PLATFORM.long_path(prefix / step[1]))
         snapshots.remove(made / "__pycache__")
         if made.is_dir() and not os.listdir(made):
             made.rmdir()
     elif step[0] != "watched":
         origin, now = prefix / step[1], prefix / step[2]
         # Python may have cached bytecode again where the old bytecode was.
-        if os.path.lexists(now) and (not os.path.lexists(origin) or (step[0] == "keep" and origin.suffix == ".pyc")):
-            origin.parent.mkdir(parents=True, exist_ok=True)
+        if snapshots.exists(now) and (not snapshots.exists(origin) or (step[0] == "keep" and origin.suffix == ".pyc")):
+            snapshots.make_folders(origin.parent)
             move(now, origin)

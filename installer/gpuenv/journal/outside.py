@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import json
 import os
-import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from gpuenv.errors import GpuenvError
 from gpuenv.journal import merging, report, user_files
 from gpuenv.journal.credentials import Credentials
 from gpuenv.model.prefix import OWN_FOLDER
+from gpuenv.platform import PLATFORM
 
 EDITS_FILE = "outside.jsonl"
 _SINGLE_EDIT_FILE = "outside.json"
@@ -96,8 +96,8 @@ def reverse_edits(prefix: Path, folder: Path, force: bool, originals: Sequence[s
 def _refusal(prefix: Path, reason: str) -> GpuenvError:
     return GpuenvError(
         f"cannot take back gpuenv's edit: {reason}",
-        f"Nothing was changed. Correct that, or run `gpuenv undo --force --env {shlex.quote(str(prefix))}`, "
-        "which leaves that file as it is.",
+        f"Nothing was changed. Correct that, or run "
+        f"`gpuenv undo --force --env {PLATFORM.join_command([str(prefix)])}`, which leaves that file as it is.",
     )
 
 

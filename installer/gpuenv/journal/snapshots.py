@@ -15,18 +15,36 @@ _WRITTEN_IN_PLACE = ("RECORD", "history")
 Difference = tuple[Literal["added", "removed", "removed-folder"], Path]
 
 
+def exists(path: Path) -> bool:
+    """A link counts even if it leads nowhere."""
+    return os.path.lexists(PLATFORM.long_path(path))
+
+
 def is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+    return os.path.isdir(whole := PLATFORM.long_path(path)) and not os.path.islink(whole)
+
+
+def entries(folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(os.listdir(PLATFORM.long_path(folder)))]
+
+
+def make_folders(folder: Path) -> None:
+    os.makedirs(PLATFORM.long_path(folder), exist_ok=True)
 
 
 def remove(path: Path) -> None:
     if is_folder(path):
-        shutil.rmtree(path)
-    elif os.path.lexists(path):
-        path.unlink()
+        PLATFORM.remove_tree(path)
+    elif exists(path):
+        os.unlink(PLATFORM.long_path(path))
+
+
+def _at_any_length(path: Path) -> Path:
+    return Path(PLATFORM.long_path(path))
 
 
 def _twin(source: Path, target: Path) -> None:
+    source, target = _at_any_length(source), _at_any_length(target)
     if source.name not in _WRITTEN_IN_PLACE:
         try:
             PLATFORM.hard_link(source, target)
@@ -37,8 +55,8 @@ def _twin(source: Path, target: Path) -> None:
 
 
 def take(folder: Path, snapshot: Path, prefix: Path) -> None:
-    snapshot.mkdir(parents=True)
-    for entry in folder.iterdir():
+    make_folders(snapshot)
+    for entry in entries(folder):
         if not is_folder(entry):
             _twin(entry, snapshot / entry.name)
         elif entry != prefix / OWN_FOLDER:
@@ -46,6 +64,7 @@ def take(folder: Path, snapshot: Path, prefix: Path) -> None:
 
 
 def _same(first: Path, second: Path) -> bool:
+    first, second = _at_any_length(first), _at_any_length(second)
     if os.path.samestat(first.lstat(), second.lstat()):
         return True
     if first.is_symlink() or second.is_symlink():
@@ -55,8 +74,8 @@ def _same(first: Path, second: Path) -> bool:
 
 def differences(folder: Path, snapshot: Path, prefix: Path, below: Path = Path()) -> Iterator[Difference]:
     """Relative paths, in an order in which the changes could have been made."""
-    now = set(os.listdir(folder / below)) if is_folder(folder / below) else set()
-    before = set(os.listdir(snapshot / below))
+    now = set(os.listdir(PLATFORM.long_path(folder / below))) if is_folder(folder / below) else set()
+    before = set(os.listdir(PLATFORM.long_path(snapshot / below)))
     for name in sorted(now | before):
         path = below / name
         if folder / path == prefix / OWN_FOLDER:
@@ -90,13 +109,14 @@ def restore(folder: Path, snapshot: Path, prefix: Path) -> None:
         if kind == "added":
             remove(folder / path)
         elif kind == "removed-folder":
-            (folder / path).mkdir(parents=True, exist_ok=True)
+            make_folders(folder / path)
         else:
             _twin(snapshot / path, folder / path)
 
 
 def drop_all_but(snapshot: Path, wanted: set[Path]) -> None:
-    for parent, folders, files in os.walk(snapshot, topdown=False):
+    wanted = set(map(_at_any_length, wanted))
+    for parent, folders, files in os.walk(PLATFORM.long_path(snapshot), topdown=False):
         for path in (Path(parent, name) for name in (*files, *folders)):
             if is_folder(path):
                 if not os.listdir(path):

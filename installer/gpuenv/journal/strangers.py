@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,9 @@ _UNLISTED = (
     "bin/python*",
     "bin/pydoc*",
     "bin/*activate*",
+    "Scripts/python*",
+    "Scripts/pydoc*",
+    "Scripts/*activate*",
     "*/_virtualenv.p*",
     "conda-meta/*",
     "*_sdk_devel/*",
@@ -52,9 +55,17 @@ def find_strangers(prefix: Path, folder: Path, record: Journal, read_contents: b
         return Strangers(_altered_by_time(prefix, folder, record, {*placed, *emptied}), [], [])
     ours = set(files_below(prefix, placed)) & stamps.keys()
     altered = [path for path in ours if read_contents and stamp_of(f"{prefix}/{path}") not in stamps[path]]
-    others = set(files_below(prefix, {*placed, *emptied})) - ours
+    # Where names ignore case, a release may have replaced a file with one that is spelt otherwise.
+    alike = set(map(os.path.normcase, ours))
+    others = {path for path in files_below(prefix, {*placed, *emptied}) if os.path.normcase(path) not in alike}
     altered, new = sorted([*altered, *(others & emptied)]), sorted(others - emptied)
     return Strangers(altered, new, _packages_since(prefix, record, {*altered, *new}) if read_contents else [])
+
+
+def moved_by_reversal(prefix: Path, record: Journal) -> Iterator[str]:
+    """The files and folders that reversing the change would move."""
+    placed, _ = _performed(prefix, record)
+    yield from placed.union(files_below(prefix, placed))
 
 
 def _performed(prefix: Path, record: Journal) -> tuple[set[str], set[str]]:
@@ -64,8 +75,8 @@ def _performed(prefix: Path, record: Journal) -> tuple[set[str], set[str]]:
     untouched: set[str] = set()
     for action, *paths in record.steps():
         if action == "keep":
-            (emptied if os.path.lexists(prefix / paths[1]) else untouched).add(paths[0])
-        elif action == "place" and not os.path.lexists(prefix / paths[0]):
+            (emptied if snapshots.exists(prefix / paths[1]) else untouched).add(paths[0])
+        elif action == "place" and not snapshots.exists(prefix / paths[0]):
             placed.add(paths[1])
         elif action == "place" and paths[1] not in untouched and not _holds_any(prefix, paths[1], untouched):
             emptied.add(paths[1])
@@ -114,7 +125,7 @@ def written_during_watch(prefix: Path, record: Journal) -> list[str]:
     if not steps or steps[-1][0] != "watch":
         return []
     differences = snapshots.differences(prefix / steps[-1][1], prefix / steps[-1][2], prefix)
-    added = (os.path.normpath(Path(steps[-1][1], path)) for kind, path in differences if kind == "added")
+    added = (Path(steps[-1][1], path).as_posix() for kind, path in differences if kind == "added")
     return unlisted(prefix, files_below(prefix, added))
 
 
@@ -126,13 +137,13 @@ def unlisted(prefix: Path, files: Iterable[str]) -> list[str]:
 
 def rescue(prefix: Path, paths: Iterable[str], record: Journal) -> Path | None:
     """Returns the folder that they were moved to. It lies beside an environment that is about to go."""
-    present = [path for path in dict.fromkeys(paths) if os.path.lexists(prefix / path)]
+    present = [path for path in dict.fromkeys(paths) if snapshots.exists(prefix / path)]
     if not present:
         return None
     home = prefix.with_name(f"{prefix.name}-rescued") if record.made_the_environment else prefix / RESCUE
     folder = next(f for number in itertools.count(1) if not (f := home / str(number)).exists())
     for path in present:
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        snapshots.make_folders((folder / path).parent)
         log.move(prefix / path, folder / path)
     return folder
 
@@ -140,7 +151,7 @@ def rescue(prefix: Path, paths: Iterable[str], record: Journal) -> Path | None:
 def rescue_packages(prefix: Path, packages: Iterable[Distribution]) -> list[str]:
     """Their files, so that each leaves whole."""
     files = (file for dist in packages for file in (*dist.files(), *dist.info.rglob("*")) if prefix in file.parents)
-    return [str(file.relative_to(prefix)) for file in files if not snapshots.is_folder(file)]
+    return [file.relative_to(prefix).as_posix() for file in files if not snapshots.is_folder(file)]
 
 
 def dependants(prefix: Path, folder: Path, record: Journal) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import history, log, snapshots
 from gpuenv.journal.log import Step
+from gpuenv.journal.obstacles import refuse_if_in_use, refuse_if_too_deep
 from gpuenv.journal.outside import record_edit, reverse_edits
 from gpuenv.journal.stamps import files_below, record_stamps, stamp_of
 from gpuenv.journal.strangers import find_strangers, unlisted, written_during_watch
@@ -83,6 +84,7 @@ class Transaction:
     def _begin(self) -> None:
         if self._begun:
             return
+        refuse_if_too_deep(self.prefix)
         own = self.prefix / OWN_FOLDER
         self._created = sum(not folder.exists() for folder in (own, *own.parents))
         own.mkdir(parents=True, exist_ok=True)
@@ -103,7 +105,7 @@ class Transaction:
         return self._folder / "scratch" / str(next(self._numbers))
 
     def _step(self, action: str, *paths: Path) -> Step:
-        return [action, *(str(path.relative_to(self.prefix)) for path in paths)]
+        return [action, *(path.relative_to(self.prefix).as_posix() for path in paths)]
 
     def _keep(self, path: Path) -> Step:
         return self._step("keep", path, self._folder / "kept" / str(next(self._numbers)))
@@ -111,6 +113,7 @@ class Transaction:
     def _run(self, steps: list[Step]) -> None:
         if steps:
             self._begin()
+            refuse_if_in_use(self.prefix, (step[1] for step in steps if step[0] in ("keep", "rmdir")))
             self._stamp((step[1], step[2]) for step in steps if step[0] == "place")
             log.append(self._folder, steps)
             self.changed = True
@@ -129,9 +132,9 @@ class Transaction:
     def _clearing(self, path: Path) -> list[Step]:
         """File by file, because overlayfs cannot rename a folder that comes from an image layer."""
         if not snapshots.is_folder(path):
-            return [self._keep(path)] if os.path.lexists(path) else []
+            return [self._keep(path)] if snapshots.exists(path) else []
         return [
-            *(step for entry in sorted(path.iterdir()) for step in self._clearing(entry)),
+            *(step for entry in snapshots.entries(path) for step in self._clearing(entry)),
             self._step("rmdir", path),
         ]
 
@@ -142,7 +145,7 @@ class Transaction:
         parents = {parent for path in paths for parent in path.parents if tidy_below in parent.parents}
         emptied: set[Path] = set()
         for folder in sorted(parents, reverse=True):
-            if snapshots.is_folder(folder) and emptied.issuperset(folder.iterdir()):
+            if snapshots.is_folder(folder) and emptied.issuperset(snapshots.entries(folder)):
                 emptied.add(folder)
         self._run([self._step("rmdir", folder) for folder in sorted(emptied, reverse=True)])
 
@@ -156,13 +159,13 @@ class Transaction:
 
         def steps(source: Path, target: Path) -> list[Step]:
             if snapshots.is_folder(source) and target.is_dir():
-                return [step for entry in sorted(source.iterdir()) for step in steps(entry, target / entry.name)]
+                return [step for entry in snapshots.entries(source) for step in steps(entry, target / entry.name)]
             return [*self._clearing(target), self._step("place", source, target)]
 
         self._run(steps(source, target))
 
-    def write(self, path: Path, text: str, mode: int | None = None) -> None:
-        data = os.fsencode(text)
+    def write(self, path: Path, content: str | bytes, mode: int | None = None) -> None:
+        data = os.fsencode(content)
         if path.is_file():
             if path.read_bytes() == data:
                 return

@@ -35,7 +35,7 @@ def _files_and_links(folder: Path) -> set[str]:
     found: set[str] = set()
     for parent, folders, files in os.walk(folder):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-        found.update(os.path.relpath(os.path.join(parent, name), folder) for name in (*files, *links))
+        found.update(Path(parent, name).relative_to(folder).as_posix() for name in (*files, *links))
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpuenv.model.prefix import OWN_FOLDER, Kind
+from gpuenv.platform import PLATFORM
 
 ACTIVE = "GPUENV_ACTIVE"
 """Holds the environment's path wherever its variables are in force."""
@@ -78,16 +79,21 @@ class Activation(NamedTuple):
         return [name for name in self.declared if name in free and conda_garbles(name, self.conda_values[name])]
 
     def separator(self, name: str) -> str:
-        return " " if name in self.spaced else ":"
+        return " " if name in self.spaced else PLATFORM.LAYOUT.list_separator
 
     def folders(self) -> tuple[str, ...]:
         """What gpuenv puts on PATH, before the environment's bin folder."""
-        launchers = (f"{self.prefix}/{OWN_FOLDER}/{LAUNCHERS}",) if self.guarded else ()
+        launchers = (os.path.join(self.prefix, *OWN_FOLDER.split("/"), LAUNCHERS),) if self.guarded else ()
         return (*launchers, *self.prepends.get("PATH", ()))
+
+    def programs(self) -> tuple[str, ...]:
+        """The environment's own folders of programs. Outside a venv, Windows keeps python.exe above the others."""
+        scripts = os.path.join(self.prefix, PLATFORM.LAYOUT.scripts)
+        return (scripts,) if self.kind == "venv" or PLATFORM.LAYOUT.home_depth else (self.prefix, scripts)
 
     def lists(self) -> dict[str, tuple[str, ...]]:
         """`prepends`, with all that an activation puts on PATH."""
-        return {**self.prepends, "PATH": (*self.folders(), f"{self.prefix}/bin")}
+        return {**self.prepends, "PATH": (*self.folders(), *self.programs())}
 
     def pinned(self) -> dict[str, str]:
         """The variables as they are in an empty shell on the machine that the plan is for, with no secret."""
@@ -119,13 +125,16 @@ class Activation(NamedTuple):
         for name, entries in self.lists().items():
             rest = environ[name].split(self.separator(name)) if environ.get(name) else []
             changes[name] = self.separator(name).join([*entries, *(entry for entry in rest if entry not in entries)])
-        return changes | self._after_drops(environ) | self._masking(environ, node_order)
+        return (
+            changes | self._after_drops({**environ, "PATH": changes["PATH"] or ""}) | self._masking(environ, node_order)
+        )
 
     def _after_drops(self, environ: Mapping[str, str]) -> dict[str, str | None]:
         changes = {}
         for name, entries in self.drops.items():
-            if set(entries) & set(environ.get(name, "").split(":")):
-                changes[name] = ":".join(entry for entry in environ[name].split(":") if entry not in entries) or None
+            listed = environ.get(name, "").split(gap := self.separator(name))
+            if set(entries) & set(listed):
+                changes[name] = gap.join(entry for entry in listed if entry not in entries) or None
         return changes
 
     def _masking(self, environ: Mapping[str, str], node_order: Sequence[str]) -> dict[str, str | None]:

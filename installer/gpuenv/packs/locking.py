@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import tomlkit
+from packaging.markers import default_environment
 from packaging.pylock import Pylock
 
 from gpuenv.backends import backend_named
@@ -46,7 +46,11 @@ def lock_text(situation: Situation, folder: Path, progress: Progress) -> tuple[s
     entries = [_entry(dist, files.get(dist.name), folder) for dist in wheels]
     lock = {
         "lock-version": "1.0",
-        "environments": [f"sys_platform == 'linux' and platform_machine == '{PLATFORM.identity()[1]}'"],
+        "environments": [
+            "sys_platform == '{sys_platform}' and platform_machine == '{platform_machine}'".format_map(
+                default_environment()
+            )
+        ],
         "requires-python": f"=={major_minor(environment.prefix.python)}.*",
         "created-by": TOOL,
         "packages": entries,
@@ -98,8 +102,8 @@ def _place(url: str, folder: Path) -> dict[str, str]:
     """A path inside the lock's folder counts from there, so that the two can be handed over together."""
     if not url.startswith("file:"):
         return {"url": admitted(url)}
-    path = Path(unquote(urlsplit(url).path))
-    return {"path": str(path.relative_to(folder) if path.is_relative_to(folder) else path)}
+    path = Path(PLATFORM.path_of_url(url))
+    return {"path": (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()}
 
 
 def _warnings(situation: Situation, entries: Sequence[Any], text: str) -> list[str]:

@@ -102,7 +102,7 @@ def _refuse_namesakes(
     lines, no_limits = [f"{dist.name}==={dist.version}" for dist in theirs], folder.with_suffix(".txt")
     no_limits.touch()
     uv.install(folder, lines, no_limits, ["--no-deps", "--only-binary=:all:"])
-    copies = read_distributions(next(folder.glob("lib*/python*/*-packages")))
+    copies = read_distributions(next(folder.rglob("*-packages")))
     if others := [dist.name for dist in theirs if _digests(dist) != _digests(copies[dist.name])]:
         raise GpuenvError(f"the index's {some_of(others)} is not the one that is installed", _WAY_ON)
 

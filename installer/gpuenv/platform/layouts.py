@@ -19,8 +19,14 @@ class Layout(NamedTuple):
     library_variable: str
     """The variable whose folders are searched for a library that is opened by name."""
     pip_file: str
+    pip_home: str
+    """The folder in the user's home where pip used to keep that file."""
     shells: tuple[str, ...]
-    """The extensions of the activation scripts, the usual one first."""
+    """The shells that gpuenv writes scripts for, the usual one first."""
+    embeds_python: bool
+    """Whether applications ship a Python of their own that is no venv, and can make none."""
+    wheels_libraries: tuple[str, ...]
+    """Where wheels keep libraries that nothing leads the loader to. Each is a glob below the environment."""
 
     def program(self, prefix: Path, name: str) -> Path:
         """An installed program, such as python or pip."""
@@ -39,7 +45,10 @@ POSIX = Layout(
     list_separator=":",
     library_variable="LD_LIBRARY_PATH",
     pip_file="pip.conf",
+    pip_home=".pip",
     shells=("sh", "fish"),
+    embeds_python=False,
+    wheels_libraries=(),
 )
 WINDOWS = Layout(
     scripts="Scripts",
@@ -50,5 +59,14 @@ WINDOWS = Layout(
     list_separator=";",
     library_variable="PATH",
     pip_file="pip.ini",
-    shells=("ps1", "bat"),
+    pip_home="pip",
+    shells=("powershell", "cmd"),
+    embeds_python=True,
+    # The framework's own copies come first, so that one process does not mix two releases of a library.
+    wheels_libraries=(
+        "Lib/site-packages/torch/lib",
+        "Lib/site-packages/nvidia/*/bin/x86_64",
+        "Lib/site-packages/nvidia/*/bin",
+        "Library/bin",
+    ),
 )

@@ -5,12 +5,12 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from gpuenv.platform.layouts import POSIX
-from gpuenv.platform.protocol import POLL_S
+from gpuenv.platform.protocol import POLL_S, FileUser
 
 assert sys.platform != "win32"
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 LAYOUT = POSIX
 STOP_SIGNALS: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+UNAVAILABLE: tuple[str, ...] = ()
 HAS_LINKS = True
 _PR_SET_PDEATHSIG = 1
 
@@ -146,3 +147,39 @@ def can_run_from(folder: Path) -> bool:
 
 def system_library_folders(environ: Mapping[str, str]) -> list[Path]:
     return [Path(root, name) for root in ("/", "/usr") for name in (f"lib/{identity()[1]}-linux-gnu", "lib64", "lib")]
+
+
+def long_path(path: str | Path) -> str:
+    return os.fspath(path)
+
+
+def path_limit() -> int | None:
+    return None
+
+
+def rename(source: Path, target: Path) -> None:
+    os.rename(source, target)
+
+
+def remove_tree(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder)
+
+
+def users_of(paths: Iterable[str]) -> list[FileUser]:
+    return []
+
+
+def path_of_url(url: str) -> str:
+    from urllib.parse import unquote, urlsplit
+
+    return unquote(urlsplit(url).path)
+
+
+def is_terminal(stream: IO[str]) -> bool:
+    return stream.isatty()
+
+
+def shows_colour(terminal: IO[str]) -> bool:
+    return True

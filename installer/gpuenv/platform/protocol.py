@@ -1,9 +1,9 @@
 """What posix.py and windows.py each provide."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Protocol
+from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
 from gpuenv.platform.layouts import Layout
 
@@ -13,12 +13,20 @@ if TYPE_CHECKING:
 POLL_S = 0.2
 
 
+class FileUser(NamedTuple):
+    path: str
+    program: str
+    """Empty if the system does not tell."""
+
+
 class Platform(Protocol):
     """Both are modules, and import what only some commands need where it is used: `run` must start at once."""
 
     LAYOUT: Layout
     STOP_SIGNALS: tuple[int, ...]
     """Those that ask a program to end, which a change answers by rolling back."""
+    UNAVAILABLE: tuple[str, ...]
+    """The features that gpuenv refuses here."""
     HAS_LINKS: bool
     """Whether every user may make symbolic links."""
 
@@ -75,3 +83,24 @@ class Platform(Protocol):
 
     def system_library_folders(self, environ: Mapping[str, str]) -> list[Path]:
         """Where the loader looks without being told."""
+
+    def long_path(self, path: str | Path) -> str:
+        """The same path, in the form that works at any length."""
+
+    def path_limit(self) -> int | None:
+        """The most characters that a path may have for ordinary programs."""
+
+    def rename(self, source: Path, target: Path) -> None:
+        """It replaces a file at the target."""
+
+    def remove_tree(self, folder: Path) -> None: ...
+
+    def users_of(self, paths: Iterable[str]) -> list[FileUser]:
+        """What keeps these files from being replaced now."""
+
+    def path_of_url(self, url: str) -> str:
+        """The path in a file URL."""
+
+    def is_terminal(self, stream: IO[str]) -> bool: ...
+
+    def shows_colour(self, terminal: IO[str]) -> bool: ...

@@ -57,7 +57,7 @@ def guard_pip() -> None:
 
 def guard_uv() -> None:
     """`python -m uv` looks for its program beside Python and not on PATH, so it is pointed at the launcher."""
-    launcher = str(OWN / "bin/uv")
+    launcher = str(OWN / ("bin/uv.exe" if os.name == "nt" else "bin/uv"))
     try:
         module = importlib.import_module("uv")
         program = module.find_uv_bin()
