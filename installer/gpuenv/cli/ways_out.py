@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import shlex
 import sys
 from collections.abc import Iterator
 
@@ -15,6 +14,7 @@ from gpuenv.errors import Conflict, GpuenvError
 from gpuenv.facts.situation import Situation
 from gpuenv.model import archs
 from gpuenv.plan.model import Plan
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import without_credentials
 from gpuenv.workflows.planning import plan_install
 
@@ -66,7 +66,7 @@ def _gpus_that_do_alone(situation: Situation, options: argparse.Namespace) -> It
 
 
 def _offering(refusal: Conflict, flags: list[str], lead: str, options: argparse.Namespace) -> Conflict:
-    command = without_credentials(shlex.join(["gpuenv", *options.words, *flags]))
+    command = without_credentials(PLATFORM.join_command(["gpuenv", *options.words, *flags]))
     refusal.hint = f"{lead}, run `{command}`\n{refusal.hint}"
     refusal.next_command = None if options.dry_run and not options.resolve else command
     return refusal

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 import platformdirs
 
@@ -25,6 +24,7 @@ from gpuenv.journal.transaction import disk_full
 from gpuenv.model.lock import Locked
 from gpuenv.model.requested import DEFAULT_INDEX, RequirementSet
 from gpuenv.model.wheel_target import WheelTarget
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import expanded, revealed, with_addresses_revealed, without_credentials, without_login
 from gpuenv.progress import ALL_WHEELS, Progress
 from gpuenv.wording import some_of
@@ -127,7 +127,9 @@ class Uv:
             self._progress.transfer(found[2], 0 if found[1] == "ing" else size, size)
 
     def cache_folder(self) -> Path:
-        return Path(self.variables.get("UV_CACHE_DIR") or platformdirs.user_cache_path("uv")).absolute()
+        return Path(
+            self.variables.get("UV_CACHE_DIR") or platformdirs.user_cache_path("uv", appauthor=False)
+        ).absolute()
 
     def find_python(self, version: str) -> str | None:
         outcome = self.run("python", "find", "--system", "--no-project", f"cpython@{version}")
@@ -197,7 +199,7 @@ class Uv:
     def explain(self, outcome: processes.Outcome, summary: str) -> GpuenvError:
         """`summary` serves where the cause is none of the usual ones."""
         where = self._index or self.variables.get("UV_DEFAULT_INDEX") or "PyPI"
-        if re.search("No space left|quota exceeded", outcome.stderr):
+        if re.search("No space left|quota exceeded|os error 112", outcome.stderr):
             return disk_full(f"{self._prefix} or uv's cache {self.cache_folder()}")
         if _BUILD_FAILED.search(outcome.stderr):
             return build_failure(outcome.stderr)
@@ -248,7 +250,7 @@ def default_index(prefix: Path, environ: Mapping[str, str]) -> str:
 def _lock_entry(package: Locked) -> dict[str, object]:
     """With its index, uv finds the file in its cache."""
     url = revealed(package.url)
-    place = {"path": unquote(urlsplit(url).path)} if url.startswith("file:") else {"url": url}
+    place = {"path": PLATFORM.path_of_url(url)} if url.startswith("file:") else {"url": url}
     file = {**place, "hashes": dict(digest.split(":", 1) for digest in package.hashes)}
     entry = {"name": package.name, "version": package.version}
     if "://" in expanded(package.index):

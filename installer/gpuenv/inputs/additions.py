@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import tomlkit
 
@@ -15,6 +15,7 @@ from gpuenv.environment.distributions import name_of, normalise
 from gpuenv.errors import GpuenvError, Refusal
 from gpuenv.model.project import Project
 from gpuenv.model.requested import DEFAULT_INDEX, Requested, RequirementSet
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import admitted, with_addresses_revealed
 from gpuenv.tomledit import append_table, inline, table_at
 
@@ -158,7 +159,7 @@ def _as_poetry_table(requested: Requested, folder: Path) -> dict[str, object]:
         "markers": requested.marker,
     }
     if requested.location.startswith("file:"):
-        table = {**table, "version": "", "path": os.path.relpath(unquote(urlsplit(requested.location).path), folder)}
+        table = {**table, "version": "", "path": os.path.relpath(PLATFORM.path_of_url(requested.location), folder)}
     elif requested.location.startswith("git+"):
         parts = urlsplit(requested.location.removeprefix("git+"))
         path, _, revision = parts.path.partition("@")

@@ -4,7 +4,6 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
@@ -12,6 +11,7 @@ from packaging.utils import parse_wheel_filename
 from gpuenv.environment.distributions import normalise
 from gpuenv.errors import Refusal
 from gpuenv.model.requested import Requested
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import expanded, without_credentials
 from gpuenv.textfiles import read_toml
 from gpuenv.urls import file_name
@@ -58,7 +58,7 @@ def _is_condas_build_folder(url: str) -> bool:
 
 def _looks_like_a_path(text: str) -> bool:
     head = re.split(r"[;\[]", text)[0].strip()
-    return head.startswith((".", "~")) or "/" in head or head.endswith(_ARCHIVES)
+    return head.startswith((".", "~")) or "/" in head or os.sep in head or head.endswith(_ARCHIVES)
 
 
 def _trimmings(text: str, separator: str) -> tuple[str, Requested]:
@@ -71,7 +71,7 @@ def _trimmings(text: str, separator: str) -> tuple[str, Requested]:
 
 def _from_url(text: str, editable: bool) -> Requested:
     url, requested = _trimmings(text, "; ")
-    if url.startswith("file:") and "#" not in url and os.path.isdir(folder := unquote(urlsplit(url).path)):
+    if url.startswith("file:") and "#" not in url and os.path.isdir(folder := PLATFORM.path_of_url(url)):
         return replace(_from_path(folder, editable), extras=requested.extras, marker=requested.marker)
     egg = re.search(r"[#&]egg=([\w.-]+)", url)
     return _named_by_file(replace(requested, name=normalise(egg[1]) if egg else "", location=url.replace(" ", "%20")))
