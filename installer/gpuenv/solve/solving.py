@@ -58,6 +58,7 @@ class Solver:
         self._newest: dict[tuple[str, str | None], Locked] = {}
         self._users = UsersPackages(context.situation, self.resolver)
         self._dated = DatedResolver(context.day or "", self._is_of_the_stack)
+        self._unbuilt: dict[str, str] = {}
         self._oldest: dict[tuple[str, ...], Collection[Locked]] = {}
 
     def _is_read_by_uv(self, requested: Requested) -> bool:
@@ -213,7 +214,7 @@ class Solver:
     def _solve(self, solution: Solution, question: Question, stand_ins: StandIns, prebuilt: Collection[str]) -> Solved:
         """A source package that cannot tell its needs yet gets a stand-in, or is left for the install."""
         bound = self._users.bound(solution, besides=prebuilt)
-        unread = UnreadSources(stand_ins, self._compiled(solution, besides=bound.requirements))
+        unread = UnreadSources(stand_ins, self._compiled(solution, besides=bound.requirements), self._unbuilt)
         question = replace(
             question,
             constraints=[*question.constraints, *unread.pins(), *self._users_constraints()],
