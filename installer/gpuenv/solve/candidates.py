@@ -14,11 +14,13 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Stack
 from gpuenv.model.needs import Needs
 from gpuenv.privacy import expanded
+from gpuenv.rules.gpu_names import lines_of
 from gpuenv.rules.indexes import is_vendors
 from gpuenv.rules.ranges import could_meet, tag_fits, within
 from gpuenv.rules.release_days import distance_from
 from gpuenv.solve.choosing import VariantChooser
 from gpuenv.solve.context import Context, Discoveries
+from gpuenv.solve.evidence.studies import line_of_stack
 from gpuenv.solve.explanations import no_variant, nothing_together
 from gpuenv.solve.fit import stack_misfits
 from gpuenv.solve.framework_pins import with_later_pythons, with_nearest
@@ -51,10 +53,12 @@ class Cost(NamedTuple):
     foreign_code: bool
     """The compiler knows a GPU only as an older relative."""
     moves_framework: bool
-    distance: tuple[bool, int]
-    """Of the framework's release from the day whose releases are preferred."""
     age: int
     """How many newer variants the requested packages have."""
+    mixed: int
+    """Variants that bring the libraries of another line of runtime along."""
+    distance: tuple[bool, int]
+    """Of the framework's release from the day whose releases are preferred."""
 
     @property
     def harms(self) -> tuple[int, ...]:
@@ -161,12 +165,18 @@ def _candidate(
         moves_framework=_moves_framework(context, stack),
         distance=distance_from(context.day, stack.build) if context.day and stack.build else (False, 0),
         age=sum(len(chooser.newer_than(choice)) for choice in coming),
+        mixed=sum(_brings_another_line(choice, stack) for choice in choices),
     )
     return Candidate(context, requirements, tier, stack, tuple(choices), cost)
 
 
 def _is_requested_and_coming(choice: VariantChoice) -> bool:
     return choice.requirement.named and not choice.kept
+
+
+def _brings_another_line(choice: VariantChoice, stack: Stack) -> bool:
+    lines = lines_of(choice.variant.requires)
+    return bool(lines) and not choice.kept and line_of_stack(stack) not in lines
 
 
 def _is_replaced_unasked(choice: VariantChoice) -> bool:
