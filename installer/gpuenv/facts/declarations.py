@@ -86,6 +86,10 @@ def _is_gpu_need(text: str) -> bool:
 
 
 def _siblings(name: str, description: str) -> tuple[str, ...]:
-    spelt = "[-_]".join(map(re.escape, name.split("-")))
-    named = map(normalise, re.findall(rf"(?i)(?<![\w/-]){spelt}[-_]\w+(?![\w/-])", description))
-    return tuple(dict.fromkeys(sibling for sibling in named if line_in_name(sibling.removeprefix(name))))
+    """They begin with the same word as its name, and say more of a runtime than that does."""
+    first = name.partition("-")[0]
+    named = map(normalise, re.findall(rf"(?i)(?<![\w/-]){re.escape(first)}(?:[-_][a-z\d]+)+(?![\w/-])", description))
+    commands = " ".join(re.findall(r"pip3? install .*", description))
+    installed = set(map(normalise, re.findall(r"[\w-]+", commands)))
+    own = (other for other in named if other in installed or re.fullmatch(rf"{name}-\w+", other))
+    return tuple(dict.fromkeys(other for other in own if line_in_name(other.removeprefix(name))))

@@ -12,6 +12,7 @@ from gpuenv.model.builds import Build
 from gpuenv.model.requested import Requested
 from gpuenv.rules.ranges import within
 from gpuenv.solve.compiling import Unsolved
+from gpuenv.solve.evidence.unrunnable import KEPT_OUT, fault_in_name
 from gpuenv.solve.halving import smallest_failing
 from gpuenv.solve.listings import PrebuiltWheel
 from gpuenv.solve.solution import Packages, Solution
@@ -130,10 +131,16 @@ def _suspects(failure: Failure) -> list[Suspect]:
     suspects += (Suspect("constraint", requested) for requested in workload.users_constraints)
     if solution.packages.requirements or failure.builds:
         suspects.append(Suspect("stack", _stack_as_requirement(failure)))
+    limits = map(parse_requirement, workload.own_constraints)
+    return [*suspects, *(Suspect("limit", replace(limit, reason=why_limited(limit, solution))) for limit in limits)]
+
+
+def why_limited(limit: Requested, solution: Solution) -> str:
+    """The reason for one of gpuenv's own constraints."""
+    if limit.specifier == KEPT_OUT and (fault := fault_in_name(limit.name, solution.context.needs)):
+        return f"gpuenv keeps it out, since {fault.text}"
     is_held = solution.context.goal.stack == "installed"
-    reason = "installed, and to stay" if is_held else f"gpuenv's limit for {solution.stack.runtime}"
-    limits = (replace(parse_requirement(line), reason=reason) for line in workload.own_constraints)
-    return [*suspects, *(Suspect("limit", requested) for requested in limits)]
+    return "installed, and to stay" if is_held else f"gpuenv's limit for {solution.stack.runtime}"
 
 
 def _stack_as_requirement(failure: Failure) -> Requested:

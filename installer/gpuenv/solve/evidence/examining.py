@@ -1,13 +1,13 @@
 """Study the packages that no recipe describes, going back to the newest release that fits."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from gpuenv.environment.distributions import Distribution, matches
 from gpuenv.errors import Conflict, GpuenvError
-from gpuenv.facts.declarations import read_declared
+from gpuenv.facts.declarations import Declared, read_declared
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
 from gpuenv.model.builds import Stack
@@ -16,13 +16,14 @@ from gpuenv.model.needs import Misfit
 from gpuenv.model.requested import Requested
 from gpuenv.model.vendors import CPU
 from gpuenv.progress import Progress
-from gpuenv.rules.fit import BACKEND, RUNTIME_DRIVER
+from gpuenv.rules.fit import BACKEND, RUNTIME, RUNTIME_DRIVER
 from gpuenv.rules.gpu_names import line_in_name, lines_of
 from gpuenv.rules.ranges import within
 from gpuenv.rules.surveyed import survey_of
 from gpuenv.solve.compiling import Unsolved
 from gpuenv.solve.context import Context
 from gpuenv.solve.evidence.studies import Study
+from gpuenv.solve.evidence.unrunnable import KEPT_OUT, unrunnable
 from gpuenv.solve.evidence.wheels import WheelReader, is_pure
 from gpuenv.solve.solution import Solution
 from gpuenv.solve.solving import Solver
@@ -92,17 +93,30 @@ class Examiner:
                     culprits=(study.name,),
                 )
 
-    def after(self, studies: Mapping[str, Study], packages: Iterable[Locked], stack: Stack) -> dict[str, Study]:
+    def after(self, studies: Mapping[str, Study], packages: Collection[Locked], stack: Stack) -> dict[str, Study]:
         """With what an answer holds. Raises Unsolved for one that went back to a release without its GPU build."""
+        if kept_out := self._kept_out(packages):
+            return {**studies, **kept_out}  # The rest of this answer will change with them.
         staying, found = self._solution.staying, dict(studies)
         for package in packages:
             if package.name in staying and staying[package.name].version == package.version:
                 continue
             if earlier := studies.get(package.name):
                 found[package.name] = self._again(earlier, package, stack)
-            elif self._is_worth_studying(package) and (study := self._first(package)):
-                found[package.name] = study
+            elif self._is_worth_studying(package):
+                found[package.name] = self._first(package)
         return found
+
+    def _kept_out(self, packages: Collection[Locked]) -> dict[str, Study]:
+        """What depends on one of these must go back to a release that does not."""
+        situation, workload = self._context.situation, self._solution.workload
+        chosen = {*(root.name for root in workload.roots), *situation.standing, *situation.recipes.packages_by_name}
+        names = [] if self._context.goal.force else unrunnable([p.name for p in packages], self._context.needs)
+        return {
+            package.name: replace(_unread(Requested(package.name), package), ceiling=KEPT_OUT)
+            for package in packages
+            if package.name in names and package.name not in chosen
+        }
 
     def _is_worth_studying(self, package: Locked) -> bool:
         if package.origin or package.direct or package.exact or not is_undescribed(package.name, self._context):
@@ -114,9 +128,10 @@ class Examiner:
         declared = self._reader.declared(package)
         return bool(declared and declared.is_about_gpus)
 
-    def _first(self, package: Locked) -> Study | None:
+    def _first(self, package: Locked) -> Study:
         roots = (root for root in self._solution.workload.roots if root.name == package.name)
-        return self._fitting(next(roots, Requested(package.name)), package, None, is_typed=False)
+        requested = next(roots, Requested(package.name))
+        return self._fitting(requested, package, None, is_typed=False) or _unread(requested, package)
 
     def _again(self, earlier: Study, package: Locked, stack: Stack) -> Study:
         """The answer has another release than was studied, or the best stack that there is does not suit it."""
@@ -124,7 +139,9 @@ class Examiner:
         if package.version == earlier.version and (not is_unsuited or earlier.rounds > 1):
             return earlier
         if not (study := self._fitting(earlier.requested, package, stack, earlier.is_typed)):
-            return earlier
+            # A wheel from long ago says nothing of a later release that comes as a source.
+            is_later = numbers(package.version) > numbers(earlier.version)
+            return replace(_unread(earlier.requested, package), is_typed=earlier.is_typed) if is_later else earlier
         if earlier.is_typed and (loss := _loss(earlier, study, stack)):
             raise Unsolved(f"the other packages leave only {study.name} {study.version}, which {loss}")
         if earlier.rounds >= _MOST_ROUNDS:
@@ -181,8 +198,15 @@ class Examiner:
         return None
 
 
+def _unread(requested: Requested, package: Locked) -> Study:
+    """Only its name can tell."""
+    return Study(requested=requested, version=package.version, declared=Declared())
+
+
 def _an_earlier_may_do(study: Study, fault: Misfit) -> bool:
-    """Not for a GPU that is newer than all that the release has code for."""
+    """Not where its name tells the runtime, nor for a GPU that is newer than all that the release has code for."""
+    if fault.constraint in (RUNTIME, RUNTIME_DRIVER) and lines_of([study.name]):
+        return False
     if not study.facts or not archs.CANONICAL.fullmatch(fault.constraint):
         return True
     built = [target for target in study.facts.targets if archs.CANONICAL.fullmatch(target)]

@@ -14,6 +14,7 @@ from gpuenv.rules.gpu_libraries import first_unreadable_release, wheel_holding
 from gpuenv.rules.gpu_names import extra_for, gpu_extras, line_in_name, lines_of
 from gpuenv.rules.ranges import within
 from gpuenv.rules.wheel_facts import WheelFacts
+from gpuenv.solve.evidence.unrunnable import KEPT_OUT
 from gpuenv.versions import major_of
 
 
@@ -57,7 +58,8 @@ class Study:
     @property
     def asks_more(self) -> bool:
         """Whether it limits a package that the user did not type."""
-        return bool((self.ceiling and not self.is_typed) or (self.facts and self.facts.ptx_compilers))
+        is_capped = self.ceiling not in ("", KEPT_OUT) and not self.is_typed
+        return is_capped or bool(self.facts and self.facts.ptx_compilers)
 
     def misfits(self, machines: Needs | None, stack: Stack | None) -> list[Misfit]:
         """By what it requires, and then by its binaries."""
@@ -79,6 +81,8 @@ class Study:
 
     def suits(self, stack: Stack) -> bool:
         """Whether no other stack of this backend could serve it better."""
+        if self.ceiling == KEPT_OUT:
+            return True
         if any(misfit.constraint != BACKEND for misfit in self.misfits(None, stack)):
             return False
         offered = {line.backend for line in gpu_extras(self.declared.extras).values()}
