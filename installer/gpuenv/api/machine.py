@@ -6,14 +6,14 @@ from pathlib import Path
 
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.host.detect import detect_host
+from gpuenv.host.detect import detect_host, platform_of
 from gpuenv.host.system import System
 from gpuenv.model.host import Host
 
 
 @functools.cache
 def recipes() -> Recipes:
-    return load_recipes()
+    return load_recipes().on(platform_of(System()))
 
 
 def detect() -> Host:

@@ -12,6 +12,7 @@ from gpuenv.catalog.recipes import SECTIONS, Recipes
 from gpuenv.catalog.sections import HINT
 from gpuenv.errors import Refusal
 from gpuenv.model import archs
+from gpuenv.model.platforms import PLATFORMS
 from gpuenv.model.vendors import RUNTIME_TITLES
 from gpuenv.records import SCHEMA
 
@@ -20,18 +21,25 @@ _PCI = re.compile(r"[0-9a-fA-F]{4}(-[0-9a-fA-F]{4})?")
 _DOTTED = re.compile(r"[0-9]+(\.[0-9]+)*")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TEMPLATE = re.compile(
-    r"([^{}]|\{(root|bin|lib|ptxas|clang|bitcode|cmake|cc|cxx|archs|arch|override|dxg|cuda(_arch)?)\})*"
+    r"([^{}]|\{(root|bin|lib|ptxas|clang|bitcode|cmake|cc|cxx|archs|arch|override|dxg|sdk|visible|cuda(_arch)?)\})*"
 )
 
 
 def check(recipes: Recipes) -> None:
     """Refuse the first mistake in any file, naming the file and the key."""
-    for file in recipes.files:
+    for file in recipes.all_files:
         if file.data.get("schema", SCHEMA) != SCHEMA:
             raise Refusal(f"recipe {file.path}: schema must be {SCHEMA} for this version of gpuenv", HINT)
-        if unknown := file.data.keys() - {*SECTIONS, "schema", "source", "reviewed"}:
+        if unknown := file.data.keys() - {*SECTIONS, "schema", "source", "reviewed", "platform"}:
             known = ", ".join(SECTIONS)
             raise Refusal(f"recipe {file.path}: {min(unknown)} is not a known section (known: {known})", HINT)
+        if "platform" in file.data and file.data["platform"] not in list(PLATFORMS):
+            raise Refusal(f"recipe {file.path}: platform must be one of {', '.join(PLATFORMS)}", HINT)
+    for platform in PLATFORMS:
+        _check_entries(recipes.on(platform))
+
+
+def _check_entries(recipes: Recipes) -> None:
     for section in SECTIONS:
         getattr(recipes, section)
     for entry, problem in problems(recipes):

@@ -25,23 +25,29 @@ class CudaRelease(Entry):
     pip: str = ""
     conda: tuple[str, ...] = ()
     nvrtc: tuple[str, ...] = ()
+    nvrtc_folder: str = ""
     hold_back: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class CpuBuild(Entry):
+class IndexBuild(Entry):
     index: str
     size_mb: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class CudaBuild(CpuBuild):
+class CpuBuild(IndexBuild):
+    alone_on_pypi: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CudaBuild(IndexBuild):
     cuda: str
     targets: dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class XpuBuild(CpuBuild):
+class XpuBuild(IndexBuild):
     targets: tuple[str, ...]
 
 
@@ -92,6 +98,7 @@ class Trio:
     torch: str
     torchvision: str
     torchaudio: str
+    undocumented: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -235,4 +242,5 @@ class Libraries(Entry):
     folders: tuple[str, ...]
     named_by_major: bool = False
     dispatchers: tuple[str, ...] = ()
+    launches_with: str = ""
     driver: str = ""

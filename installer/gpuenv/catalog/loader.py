@@ -39,6 +39,11 @@ def _own_files(folder: Path | None) -> list[Path]:
 
 
 def _shipped() -> list[RecipeFile]:
+    """A platform's own come last, since they amend the others."""
+    return sorted(_read_shipped(), key=lambda file: "platform" in file.data)
+
+
+def _read_shipped() -> list[RecipeFile]:
     """A wheel holds them parsed, as hatch_build.py wrote them: JSON reads many times faster than TOML."""
     package = Path(__file__).resolve().parents[1]
     if (parsed := package / "recipes.json").exists():

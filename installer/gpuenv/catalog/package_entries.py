@@ -130,6 +130,7 @@ class Package(Entry):
     messages: tuple[str, ...] = ()
     system: SystemNeeds = field(default_factory=SystemNeeds)
     substitutes: dict[str, str] = field(default_factory=dict)
+    unavailable: str = ""
     loads: str = ""
     computes: str = ""
 

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gpuenv.errors import Refusal
+from gpuenv.model.platforms import LINUX, PLATFORMS, PlatformName
 from gpuenv.records import DataError, decode
 
 E = TypeVar("E")
+C = TypeVar("C", bound="Catalog")
 HINT = "Correct the file or move it away; docs/recipes.md lists the keys."
 _LIST_EDITS = {"add", "remove"}
 Upgrade = Callable[[dict[str, Any], dict[str, Any], str], dict[str, Any]]
@@ -19,10 +21,18 @@ class RecipeFile(NamedTuple):
 
 
 class Catalog:
-    """Later files add entries to earlier ones, or change the keys that they state."""
+    """Later files add entries to earlier ones, or change the keys that they state.
 
-    def __init__(self, files: Sequence[RecipeFile]) -> None:
-        self.files: Sequence[RecipeFile] = files
+    A file that names a platform counts only on that one.
+    """
+
+    def __init__(self, files: Sequence[RecipeFile], platform: PlatformName = LINUX) -> None:
+        self.all_files, self.traits = files, PLATFORMS[platform]
+        self.files: Sequence[RecipeFile] = [file for file in files if file.data.get("platform", platform) == platform]
+
+    def on(self: C, platform: PlatformName) -> C:
+        """The same files, as they read for machines of this platform."""
+        return self if platform == self.traits.name else type(self)(self.all_files, platform)
 
     def origin(self, section: str, name: str) -> str:
         """The last file that states this entry."""

@@ -44,6 +44,8 @@ def _label(same: list[Gpu]) -> str:
 
 def _gpu_rows(gpu: Gpu, label: str) -> list[tuple[str, str, str]]:
     bound = f"driver {gpu.kernel_driver}" if gpu.kernel_driver else "no kernel driver"
+    if gpu.kernel_driver and gpu.windows_driver and gpu.sources.get("name") == "SetupAPI":
+        bound = f"driver {gpu.windows_driver}"
     use = f"{'integrated' if gpu.integrated else 'discrete'}, {'usable' if gpu.usable else 'not usable'} ({bound})"
     return [
         (
@@ -71,7 +73,7 @@ def _driver_rows(host: Host) -> Iterator[tuple[str, str, str]]:
 
 def _rows(host: Host) -> list[tuple[str, str, str]]:
     rows = [row for gpu, label in gpus_in_words(host.gpus) for row in _gpu_rows(gpu, label)] or [
-        ("GPU", "none that computes", "PCI sysfs, NVML, KFD")
+        ("GPU", "none that computes", host.sources.get("gpus", "PCI sysfs, NVML, KFD"))
     ]
     rows += _driver_rows(host)
     if wsl := host.wsl:
@@ -79,8 +81,13 @@ def _rows(host: Host) -> list[tuple[str, str, str]]:
         rows.append(
             ("WSL", ", ".join(filter(None, [f"version {wsl.version}", *lacks, wsl.adapter_problem])), wsl.source)
         )
-    rows.append(("System", f"Linux {host.kernel} on {host.machine}", host.sources.get("kernel", "")))
-    rows.append(("glibc", host.glibc or "none", host.sources.get("glibc", "")))
+    rows.append(("System", f"{host.traits.title} {host.kernel} on {host.machine}", host.sources.get("kernel", "")))
+    return rows if host.traits.no_compiler else [*rows, *_building_rows(host)]
+
+
+def _building_rows(host: Host) -> list[tuple[str, str, str]]:
+    """What decides how code is built here."""
+    rows = [("glibc", host.glibc or "none", host.sources.get("glibc", ""))]
     if host.jetson:
         jetpack = load_recipes().jetpack.get(host.jetson.partition(".")[0])
         rows.append(

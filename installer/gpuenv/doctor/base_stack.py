@@ -9,8 +9,9 @@ from packaging.requirements import Requirement
 from gpuenv.catalog.package_entries import Clash
 from gpuenv.environment.distributions import Distribution, allows, matches, name_of
 from gpuenv.facts.extensions import libraries_of
-from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.inspection import Inspection, only_on
 from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import BY_FIX, Problem, Repair
 from gpuenv.rules.ranges import within
 from gpuenv.toolchain.elf import open_elf
@@ -87,4 +88,4 @@ def _wants_executable_stack(library: Path) -> bool:
         return bool(elf and elf.wants_executable_stack())
 
 
-CHECKS = (clashes, executable_stacks)
+CHECKS = (clashes, *only_on(LINUX, executable_stacks))

@@ -9,10 +9,11 @@ from packaging.requirements import Requirement
 from gpuenv.backends import backend_named
 from gpuenv.doctor.packages import framework_needs
 from gpuenv.environment.distributions import follow
-from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.inspection import Inspection, only_on
 from gpuenv.facts.reports import builds_take, compiler_problem
 from gpuenv.host.toolkits import TOOLKIT_KINDS
 from gpuenv.model.host import Toolkit
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import Problem
 from gpuenv.rules.toolkits import missing_parts
 
@@ -106,4 +107,4 @@ def _what_it_builds(toolkit: Toolkit) -> str:
     return f"{toolkit.compiler} is version {toolkit.version}, and lists {' '.join(toolkit.targets) or 'no targets'}"
 
 
-CHECKS = (toolkit_variable, completeness, unreachable_wheel, targets)
+CHECKS = only_on(LINUX, toolkit_variable, completeness, unreachable_wheel, targets)

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from gpuenv.environment.distributions import Distribution
 from gpuenv.environment.prefix import has_python_headers
-from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.inspection import Inspection, only_on
 from gpuenv.facts.reports import COMPILER_REMEDY, PROVIDE_COMPILER, versions_of
 from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import BY_FIX, Problem, Repair
 from gpuenv.model.vendors import CPU
 from gpuenv.versions import major_minor
@@ -95,4 +96,4 @@ def stale_locks(inspection: Inspection) -> Iterator[Problem]:
             yield Problem("jit-lock-stale", "warning", summary, evidence, remedy, clues=(str(lock.parent),))
 
 
-CHECKS = (python_headers, c_compiler, gpu_compiler, stale_locks)
+CHECKS = (*only_on(LINUX, python_headers, c_compiler, gpu_compiler), stale_locks)

@@ -9,9 +9,10 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.doctor.loader import entry_points, library_folders
 from gpuenv.environment.distributions import matches
 from gpuenv.facts.extensions import libraries_of
-from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.inspection import Inspection, only_on
 from gpuenv.facts.reports import DROP_REMEDY
 from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import BY_FIX, Problem, Repair
 from gpuenv.toolchain.elf import open_elf
 from gpuenv.toolchain.loader import trace
@@ -153,4 +154,4 @@ def _gcc_with(version: str, recipes: Recipes) -> int:
     return min(enough, default=max(map(int, recipes.gcc)))
 
 
-CHECKS = (preloading, shadowing, conda_libstdcxx)
+CHECKS = only_on(LINUX, preloading, shadowing, conda_libstdcxx)

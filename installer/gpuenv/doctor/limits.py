@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 
 from gpuenv.facts.inspection import Inspection
 from gpuenv.model.problem import Problem
+from gpuenv.platform import PLATFORM
 from gpuenv.wording import size_in_words
 
 _SHARED_MEMORY = "/dev/shm"
@@ -26,8 +28,7 @@ def shared_memory(log: str, inspection: Inspection) -> Iterator[Problem]:
     place = inspection.system.locate(_SHARED_MEMORY)
     if not (clues := _shown(log, "shared-memory", inspection)) or not os.path.isdir(place):
         return
-    status = os.statvfs(place)
-    size, free = status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize
+    size, _, free = shutil.disk_usage(place)
     if size and free < _AMPLE_SHARED_MEMORY:
         evidence = (f"{_SHARED_MEMORY} holds {size_in_words(size)}, of which {size_in_words(free)} are free",)
         remedy = f"Free some of it, or run `sudo mount -o remount,size=16G {_SHARED_MEMORY}`."
@@ -38,12 +39,10 @@ def shared_memory(log: str, inspection: Inspection) -> Iterator[Problem]:
 
 def process_limits(log: str, inspection: Inspection) -> Iterator[Problem]:
     """InfiniBand locks its buffers in memory, and each tensor that workers share holds a file open."""
-    import resource  # Windows has none.
-
     for symptom, kind, ample, what, flag, container in (
         (
             "locked-memory",
-            resource.RLIMIT_MEMLOCK,
+            "MEMLOCK",
             _AMPLE_LOCKED_MEMORY,
             "bytes of locked memory",
             "-l unlimited",
@@ -51,14 +50,14 @@ def process_limits(log: str, inspection: Inspection) -> Iterator[Problem]:
         ),
         (
             "open-files",
-            resource.RLIMIT_NOFILE,
+            "NOFILE",
             _AMPLE_FILES,
             "open files",
             f"-n {_AMPLE_FILES}",
             f"nofile={_AMPLE_FILES}",
         ),
     ):
-        limit = resource.getrlimit(kind)[0]
+        limit = PLATFORM.process_limit(kind)
         if (clues := _shown(log, symptom, inspection)) and 0 <= limit < ample:
             summary, evidence = (
                 f"the limit on {symptom.replace('-', ' ')} is too low",

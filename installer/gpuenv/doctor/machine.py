@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from gpuenv.backends import backend_named
 from gpuenv.doctor.builds import unserved_targets
-from gpuenv.facts.inspection import Inspection
-from gpuenv.facts.reports import driver_severity
+from gpuenv.facts.inspection import Inspection, only_on
+from gpuenv.facts.reports import driver_severity, general_cure
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.model.host import Gpu
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import Problem
 from gpuenv.model.vendors import CPU, VENDORS, Vendor
 from gpuenv.rules.known_bad import known_bad_for
@@ -35,7 +36,9 @@ def unbound_cards(inspection: Inspection) -> Iterator[Problem]:
 
 def _unbound(inspection: Inspection, vendor: Vendor, cards: list[Gpu]) -> Problem:
     evidence = tuple(f"{gpu} is bound to {gpu.kernel_driver or 'no driver'}" for gpu in cards)
-    if inspection.host.wsl:
+    if remedy := general_cure(inspection.host, vendor.name):
+        evidence = tuple(f"{gpu}: {gpu.sources.get('usable')}" for gpu in cards)
+    elif inspection.host.wsl:
         remedy = "Install the card's driver in Windows, never inside WSL."
     elif all(gpu.kernel_driver == "vfio-pci" for gpu in cards):
         remedy = "It is kept for a virtual machine. To use it here, take it out of the vfio-pci settings and reboot."
@@ -88,4 +91,4 @@ def _firmware_record(system: System, version: str) -> str | None:
     return None
 
 
-CHECKS = (wsl, unbound_cards, doubtful_gpus, unserved_gpus, bad_firmware)
+CHECKS = (wsl, unbound_cards, doubtful_gpus, unserved_gpus, *only_on(LINUX, bad_firmware))

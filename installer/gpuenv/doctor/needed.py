@@ -11,11 +11,12 @@ from gpuenv.doctor.loader import library_folders
 from gpuenv.doctor.packages import framework_needs
 from gpuenv.environment.distributions import matches
 from gpuenv.facts.extensions import Extension, Library, is_built_here, libraries_of, loaded_at_import, run_path_of
-from gpuenv.facts.inspection import Inspection
+from gpuenv.facts.inspection import Inspection, only_on
 from gpuenv.facts.packages import Present
 from gpuenv.facts.reports import PIN
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.activation import LIBRARY_PATH
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.toolchain.loader import is_in_loaders_cache
 from gpuenv.wording import some_of
@@ -231,4 +232,4 @@ def _missed_by_log(inspection: Inspection, soname: str, lying: Path | None) -> P
     return Problem("library-missing", "error", f"the log misses {soname}", evidence, remedy, None, users, (soname,))
 
 
-CHECKS = (known_packages, system_libraries, other_packages)
+CHECKS = only_on(LINUX, known_packages, system_libraries, other_packages)

@@ -14,7 +14,7 @@ from gpuenv.doctor.loader import entry_points, library_folders
 from gpuenv.environment.distributions import Distribution, follow, matches, name_of, normalise
 from gpuenv.facts.extensions import Extension, libraries_of
 from gpuenv.facts.inspection import Inspection
-from gpuenv.facts.reports import has_source, rebuild_command, versions_of
+from gpuenv.facts.reports import has_source, is_published, rebuild_command, versions_of
 from gpuenv.facts.wheels import facts_of_binaries
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
@@ -217,9 +217,7 @@ def _severity(inspection: Inspection, extension: Extension) -> Severity:
     """A published wheel that does not extend the framework may well be used on the CPU alone."""
     if extension.dist in inspection.named("optional-kernels"):
         return "info"
-    wheel = extension.dist.info / "WHEEL"
-    published = wheel.exists() and b"manylinux" in wheel.read_bytes()
-    return "warning" if published and not extension.linking(FRAMEWORK.library_names) else "error"
+    return "warning" if is_published(extension.dist) and not extension.linking(FRAMEWORK.library_names) else "error"
 
 
 CHECKS = (overlaps, moved_dependencies, lost_libraries, extension_targets)

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -22,6 +22,7 @@ from gpuenv.host.toolkits import DEADLINE_S, TOOLKIT_KINDS, describe_toolkit
 from gpuenv.model import archs
 from gpuenv.model.builds import Build
 from gpuenv.model.host import ON_PATH, Toolkit
+from gpuenv.model.platforms import LINUX, PlatformName
 from gpuenv.model.problem import Problem
 from gpuenv.model.vendors import CPU, BackendName
 from gpuenv.rules.evidence import BACKEND_VARIABLE, backend_from_evidence, backend_from_variables
@@ -129,7 +130,7 @@ class Inspection:
     def toolkit_home(self) -> ToolkitHome | None:
         """The toolkit that a build would take, as consumers look for it."""
         kind = TOOLKIT_KINDS.get(self.backend or CPU)
-        if not kind:
+        if not kind or self.host.traits.no_compiler:
             return None
         for name in kind.home_variables:
             if self.variables.get(name):
@@ -175,14 +176,25 @@ class Inspection:
 
     def entries(self, name: str) -> list[str]:
         """The entries of a variable that holds a list."""
-        return [entry for entry in dict.fromkeys(self.variables.get(name, "").split(":")) if entry]
+        return [entry for entry in dict.fromkeys(self.variables.get(name, "").split(os.pathsep)) if entry]
 
     @cached_property
     def root_commands(self) -> RootCommands | None:
         """This Linux distribution's commands for the steps that need root."""
+        if self.host.platform != LINUX:
+            return None
         release = dict(line.split("=", 1) for line in self.system.read("/etc/os-release").splitlines() if "=" in line)
         names = f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".replace('"', " ").split()
         return next((self.recipes.distribution[name] for name in names if name in self.recipes.distribution), None)
 
 
 Check = Callable[[Inspection], Iterable[Problem]]
+
+
+def only_on(platform: PlatformName, *checks: Check) -> tuple[Check, ...]:
+    """The same checks, which find nothing on a machine of another platform."""
+
+    def limited(check: Check) -> Check:
+        return wraps(check)(lambda inspection: check(inspection) if inspection.host.platform == platform else ())
+
+    return tuple(map(limited, checks))

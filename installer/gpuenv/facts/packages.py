@@ -58,7 +58,8 @@ def gpu_packages(environment: Environment, recipes: Recipes, backend: str | None
             continue
         name, package = recipes.packages_by_name[dist.name]
         present = Present(name, package, dist, None, _signs(package, dist, environment))
-        if not environment.conda_owns(dist.name):  # conda's builds follow none of PyPI's ranges.
+        # conda's builds follow none of PyPI's ranges.
+        if not environment.conda_owns(dist.name) and not package.unavailable:
             present = replace(present, variant=_likeliest_variant(present, backend))
         found.append(present)
     return found

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.distributions import Distribution, matches, source_folder
 from gpuenv.facts.inspection import Inspection
-from gpuenv.model.host import Toolkit
+from gpuenv.model.host import Host, Toolkit
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
-from gpuenv.model.vendors import BackendName
+from gpuenv.model.vendors import VENDOR_TITLES, BackendName, VendorName
+from gpuenv.platform import PLATFORM
 
 PROVIDE_COMPILER = Repair(toolchain=True)
 COMPILER_REMEDY = f"{BY_FIX} to set up a compiler that fits. No system toolkit is changed."
@@ -22,14 +23,20 @@ def versions_of(distributions: Iterable[Distribution]) -> tuple[str, ...]:
     return tuple(f"{dist.name} {dist.version} is installed" for dist in distributions)
 
 
+def is_published(dist: Distribution) -> bool:
+    """Whether its wheel was made for any machine. One for Windows does not tell, and few are built at home."""
+    wheel = dist.info / "WHEEL"
+    return wheel.exists() and any(tag in wheel.read_bytes() for tag in (b"manylinux", b"win_amd64"))
+
+
 def has_source(dist: Distribution, recipes: Recipes) -> bool:
     """Whether it is known that it can be built: a published wheel may well have no source on any index."""
+    if recipes.traits.no_compiler:
+        return False
     _, package = recipes.packages_by_name.get(dist.name, ("", None))
     if package:
         return bool(source_folder(dist)) or any(variant.compiled for variant in package.variants)
-    wheel = dist.info / "WHEEL"
-    published = wheel.exists() and b"manylinux" in wheel.read_bytes()
-    return bool(source_folder(dist)) or not (published or matches(dist.name, recipes.names("wheels-only")))
+    return bool(source_folder(dist)) or not (is_published(dist) or matches(dist.name, recipes.names("wheels-only")))
 
 
 def rebuild_command(dist: Distribution) -> str:
@@ -55,6 +62,12 @@ def builds_take(toolkit: Toolkit) -> str:
     return f"builds take {toolkit.compiler}, version {toolkit.version}"
 
 
+def general_cure(host: Host, vendor: VendorName) -> str:
+    """The sentence that cures any fault of a driver, on a system where one does."""
+    advice = host.traits.driver_advice
+    return f"{advice.format(vendor=VENDOR_TITLES[vendor])}." if advice else ""
+
+
 def driver_severity(inspection: Inspection, backend: BackendName) -> Severity:
     """A GPU that the environment does not use is worth a mention, no more."""
     if backend == inspection.backend:
@@ -70,15 +83,13 @@ def driver_severity(inspection: Inspection, backend: BackendName) -> Severity:
 
 def no_access(inspection: Inspection, backend: BackendName, node: str) -> Problem:
     """A device node that this user may not open, and the way into its group."""
-    import grp  # Windows has none, and must get as far as gpuenv's refusal.
-
     status = os.stat(inspection.system.locate(node))
-    group = next((entry for entry in grp.getgrall() if entry.gr_gid == status.st_gid), None)
-    evidence = (f"{node} has mode {status.st_mode & 0o777:o} and group {group.gr_name if group else status.st_gid}",)
-    if group and _has_just_joined(group.gr_gid, group.gr_mem):
-        remedy = f"You are in the group {group.gr_name}, but this session began before you joined it. Log in again."
+    group, has_just_joined = PLATFORM.group_of(status)
+    evidence = (f"{node} has mode {status.st_mode & 0o777:o} and group {group or status.st_gid}",)
+    if has_just_joined:
+        remedy = f"You are in the group {group}, but this session began before you joined it. Log in again."
     elif group and _is_open_to_its_group(status):
-        remedy = f"Run `sudo usermod -aG {group.gr_name} $USER`, then log in again."
+        remedy = f"Run `sudo usermod -aG {group} $USER`, then log in again."
     else:
         remedy = (
             f"Give it a group with `sudo chgrp render {node} && sudo chmod g+rw {node}` "
@@ -88,14 +99,6 @@ def no_access(inspection: Inspection, backend: BackendName, node: str) -> Proble
         remedy += f" In a container, add `--group-add {status.st_gid}`."
     summary = f"this user may not open {node}"
     return Problem("device-no-access", driver_severity(inspection, backend), summary, evidence, remedy)
-
-
-def _has_just_joined(group_id: int, members: list[str]) -> bool:
-    """Whether this user is a member of the group, and this process is not yet."""
-    import pwd
-
-    user = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == os.getuid()), None)
-    return user in members and group_id not in os.getgroups()
 
 
 def _is_open_to_its_group(status: os.stat_result) -> bool:

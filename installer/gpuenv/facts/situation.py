@@ -11,6 +11,7 @@ from gpuenv.model.builds import InstalledBuild
 from gpuenv.model.goal import Goal
 from gpuenv.model.host import Host
 from gpuenv.model.intent import Intent
+from gpuenv.model.platforms import Traits
 from gpuenv.model.prefix import Interpreter
 from gpuenv.model.requested import Requested
 
@@ -50,6 +51,11 @@ class Situation:
     def target_hosts(self) -> tuple[Host, ...]:
         """The machines that the environment is for."""
         return self.intent.machines or (self.host,)
+
+    @property
+    def traits(self) -> Traits:
+        """Those of the system that the environment is for."""
+        return self.target_hosts[0].traits
 
     @property
     def standing(self) -> Mapping[str, Distribution]:

@@ -10,13 +10,14 @@ from gpuenv.host.amd import detect_amd
 from gpuenv.host.compilers import asking_compilers, libstdcxx_version
 from gpuenv.host.intel import detect_intel
 from gpuenv.host.nvidia import detect_nvidia, l4t_release, may_have_nvidia
-from gpuenv.host.nvidia_userland import ask_userland, started_probe
+from gpuenv.host.nvidia_userland import ask_userland, started_on_linux
 from gpuenv.host.pci import PciGpu, pci_gpus
 from gpuenv.host.supported import refuse_other_systems
 from gpuenv.host.system import System
 from gpuenv.host.toolkits import detect_toolkits
 from gpuenv.host.wsl import detect_wsl, windows_gpus
 from gpuenv.model.host import Gpu, Host
+from gpuenv.model.platforms import LINUX, PLATFORMS, WINDOWS, PlatformName
 
 _Card = TypeVar("_Card", PciGpu, Gpu)
 SPOOFS: list[Host] = []
@@ -28,14 +29,28 @@ def detect_host(
 ) -> Host:
     """`prefix` is an environment whose toolkits should be listed too, and `known` a toolkit that it uses."""
     refuse_other_systems(*system.platform())
-    machine = system.platform()[1]
     inside = str(prefix) if prefix else None
     if SPOOFS:
         return _spoofed(system, inside, known)
+    return _DETECTORS[platform_of(system)](system, tables, inside, known)
+
+
+def platform_of(system: System) -> PlatformName:
+    title = system.platform()[0]
+    return next((name for name, traits in PLATFORMS.items() if traits.title == title), LINUX)
+
+
+def _windows(system: System, tables: Callable[[], GpuTables], inside: str | None, known: str | None) -> Host:
+    from gpuenv.host.windows import detect_windows  # Every start on Linux would pay for the import.
+
+    return detect_windows(system, tables)
+
+
+def _linux(system: System, tables: Callable[[], GpuTables], inside: str | None, known: str | None) -> Host:
     wsl, cards = detect_wsl(system), pci_gpus(system)
     # The driver and the compilers answer in children, while the tables are loaded and everything else is found out.
     with (
-        started_probe(system, wanted=bool(wsl) or may_have_nvidia(system, cards)) as probe,
+        started_on_linux(system, wanted=bool(wsl) or may_have_nvidia(system, cards)) as probe,
         asking_compilers(system, inside) as wait_for_compilers,
     ):
         recipes = tables()
@@ -57,7 +72,7 @@ def detect_host(
         wsl=wsl,
         toolkits=toolkits,
         compilers=compilers,
-        machine=machine,
+        machine=system.platform()[1],
         # What follows the number can name the builder's machine.
         kernel=re.split(r"[^\d.]", system.read("/proc/sys/kernel/osrelease"))[0],
         glibc=system.glibc(),
@@ -73,12 +88,17 @@ def detect_host(
     )
 
 
+_DETECTORS = {LINUX: _linux, WINDOWS: _windows}
+
+
 def _made_by(vendor: str, cards: list[_Card]) -> list[_Card]:
     return [card for card in cards if card.vendor == vendor]
 
 
 def _spoofed(system: System, prefix: str | None, known: str | None) -> Host:
     """The presented GPUs and drivers, on this machine with its real tools."""
+    if PLATFORMS[platform := platform_of(system)].no_compiler:
+        return SPOOFS[-1]._replace(machine=system.platform()[1], platform=platform)
     with asking_compilers(system, prefix) as wait_for_compilers:
         return SPOOFS[-1]._replace(
             toolkits=detect_toolkits(system, prefix, known),

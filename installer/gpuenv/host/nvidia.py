@@ -75,6 +75,34 @@ def detect_nvidia(
     return gpus, _driver(system, gpus, answers, adapters)
 
 
+def nvidia_of_windows(
+    answers: list[Answer], adapters: list[Gpu], recipes: GpuTables
+) -> tuple[list[Gpu], NvidiaDriver | None]:
+    """The GPUs that the driver tells of, and the adapters that it leaves out. Its files outlast a card."""
+    seen: defaultdict[str, _Sighting] = defaultdict(_Sighting)
+    for answer in answers:
+        _learn_from_userland(seen, answer)
+    unmatched = sorted(adapters, key=lambda adapter: not adapter.usable)
+    gpus = [_with_its_adapter(_describe(seen[key], recipes), unmatched) for key in sorted(seen)] + unmatched
+    if not any(gpu.usable for gpu in gpus):
+        return gpus, NvidiaDriver("absent", detail="no card is using it", source="SetupAPI") if gpus else None
+    verdict = _verdict(answers) if answers else Answer("", "broken", "nvml.dll and nvcuda.dll are missing")
+    version, source = _told_version(answers, adapters)
+    state = "broken" if verdict.state == "absent" else verdict.state
+    detail = f"{verdict.source} fails with error {verdict.status}" if verdict.status else verdict.detail
+    cuda = _first(answer.cuda for answer in answers)
+    return gpus, NvidiaDriver(state, version, None, cuda, detail, source, verdict.status)
+
+
+def _with_its_adapter(gpu: Gpu, unmatched: list[Gpu]) -> Gpu:
+    """That adapter is taken out of the list."""
+    adapter = next((other for other in unmatched if gpu.pci_id == other.pci_id or gpu.name == other.name), None)
+    if not adapter:
+        return gpu._replace(kernel_driver="Windows")
+    unmatched.remove(adapter)
+    return gpu._replace(kernel_driver="Windows", pci_id=adapter.pci_id, windows_driver=adapter.windows_driver)
+
+
 def _learn_from_userland(seen: defaultdict[str, _Sighting], answer: Answer) -> None:
     for index, gpu in enumerate(answer.gpus):
         address = _address(gpu.get("address", ""))
@@ -147,6 +175,10 @@ def _version(system: System, answers: list[Answer], adapters: list[Gpu]) -> tupl
     for path in ("/sys/module/nvidia/version", f"{_PROC}/version"):
         if version := first_dotted(system.read(path).partition("\n")[0]):
             return version, path
+    return _told_version(answers, adapters)
+
+
+def _told_version(answers: list[Answer], adapters: list[Gpu]) -> tuple[str | None, str]:
     for answer in answers:
         if answer.driver:
             return answer.driver, answer.source

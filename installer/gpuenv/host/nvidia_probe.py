@@ -4,13 +4,18 @@ It imports almost nothing, because every `gpuenv detect` pays for its start.
 """
 
 import ctypes
+import faulthandler
 import os
 import sys
 
 NO_PERMISSION = 4
 
 
-def loaded_file(stem: str) -> str:
+def loaded_file(path: str) -> str:
+    """On Linux, the name of the file behind the link holds the library's version."""
+    if not path.endswith(".so.1"):
+        return path
+    stem = os.path.basename(path).removesuffix(".1")
     with open("/proc/self/maps", errors="replace") as maps:
         return next((os.path.basename(line.strip()) for line in maps if f"/{stem}" in line), "")
 
@@ -73,15 +78,15 @@ def ask_libcuda(library: ctypes.CDLL, answer: dict[str, object]) -> None:
     answer["gpus"] = gpus
 
 
-def main(extra_folder: str) -> None:
-    ctypes.CDLL(None).alarm(15)  # Ends a hung probe even if gpuenv itself is killed first.
+def main(nvml_paths: str, cuda_paths: str) -> None:
+    faulthandler.dump_traceback_later(15, exit=True)  # Ends a hung probe even if gpuenv itself is killed first.
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-    for name, stem, ask in (("NVML", "libnvidia-ml.so", ask_nvml), ("libcuda", "libcuda.so", ask_libcuda)):
+    for name, paths, ask in (("NVML", nvml_paths, ask_nvml), ("libcuda", cuda_paths, ask_libcuda)):
         answer: dict[str, object] = {"library": name}
-        for path in (f"{stem}.1", f"{extra_folder}/{stem}.1"):
+        for path in paths.split(os.pathsep):
             try:
                 library = ctypes.CDLL(path)
-                answer["file"] = loaded_file(stem)
+                answer["file"] = loaded_file(path)
                 ask(library, answer)
                 break
             except (OSError, AttributeError):
@@ -93,4 +98,4 @@ def main(extra_folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

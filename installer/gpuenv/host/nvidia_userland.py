@@ -1,8 +1,10 @@
 """What NVIDIA's user-space driver says: NVML, libcuda and nvidia-smi."""
 
 import contextlib
+import os
 import re
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
@@ -46,17 +48,26 @@ class Answer(NamedTuple):
         return bool(self.gpus) and all("capability" in gpu for gpu in self.gpus)
 
 
-def started_probe(system: System, wanted: bool) -> AbstractContextManager[processes.Child | None]:
-    """The child that asks the driver's libraries."""
+def started_probe(system: System, nvml: Sequence[str], cuda: Sequence[str]) -> processes.Child:
+    """The child that asks the driver's libraries, each from the first of its paths that loads."""
+    return system.start_probe(_PROBE, os.pathsep.join(nvml), os.pathsep.join(cuda), timeout=DEADLINE_S)
+
+
+def started_on_linux(system: System, wanted: bool) -> AbstractContextManager[processes.Child | None]:
     if not wanted:
         return contextlib.nullcontext()
-    return system.start_probe(_PROBE, system.locate(WSL_LIBRARIES), timeout=DEADLINE_S)
+    return started_probe(system, linux_paths(system, "libnvidia-ml.so.1"), linux_paths(system, "libcuda.so.1"))
+
+
+def linux_paths(system: System, soname: str) -> tuple[str, str]:
+    """The loader need not search WSL's folder."""
+    return soname, f"{system.locate(WSL_LIBRARIES)}/{soname}"
 
 
 def ask_userland(system: System, child: processes.Child) -> list[Answer]:
     """The driver's answers, in order of trust. Asking stops at the first complete answer, and at the first hang."""
     probe = child.wait()
-    answers = _from_probe(probe)
+    answers = from_probe(probe)
     if probe.timed_out or any(answer.complete for answer in answers):
         return answers
     if smi := system.which("nvidia-smi", also=[WSL_LIBRARIES]):
@@ -64,7 +75,7 @@ def ask_userland(system: System, child: processes.Child) -> list[Answer]:
     return answers
 
 
-def _from_probe(probe: processes.Outcome) -> list[Answer]:
+def from_probe(probe: processes.Outcome) -> list[Answer]:
     import ast  # Machines with no NVIDIA driver never need it.
 
     reports = [ast.literal_eval(line) for line in probe.stdout.splitlines() if line.startswith("{'library'")]

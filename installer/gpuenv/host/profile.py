@@ -10,6 +10,7 @@ from gpuenv.account_names import without_user
 from gpuenv.errors import Refusal
 from gpuenv.model import archs
 from gpuenv.model.host import Host
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.vendors import VENDOR_TITLES
 from gpuenv.records import SCHEMA, DataError, as_data, decode
 from gpuenv.textfiles import read_user_text
@@ -23,6 +24,8 @@ _HINT = "Write it with `gpuenv detect --json > FILE` on the machine that has the
 
 def profile_of(host: Host, environ: Mapping[str, str]) -> dict[str, Any]:
     profile = {"schema": SCHEMA, **as_data(host)}
+    if host.platform == LINUX:
+        del profile["platform"]  # A profile without it is Linux's.
     for item in (*profile["toolkits"], *profile["compilers"]):
         for key in ("path", "compiler"):
             if item.get(key):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuenv import processes
 from gpuenv.host.supported import this_platform
+from gpuenv.platform import PLATFORM
 
 _LARGEST_FILE = 2 << 20
 
@@ -92,8 +93,12 @@ class System:
     def platform(self) -> tuple[str, str]:
         return this_platform()
 
+    def release(self) -> str:
+        return PLATFORM.release()
+
+    def library_folders(self) -> list[Path]:
+        """Where the loader looks without being told, the system's own folder first."""
+        return PLATFORM.system_library_folders(self.environ)
+
     def glibc(self) -> str | None:
-        try:
-            return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or None
-        except (ValueError, OSError):
-            return None
+        return PLATFORM.glibc()

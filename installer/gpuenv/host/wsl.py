@@ -3,19 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Mapping
 
-from gpuenv.catalog.gpu_entries import GpuArch, GpuTables
-from gpuenv.catalog.identify import arch_from_name, arch_from_pci_id
+from gpuenv.catalog.gpu_entries import GpuTables
+from gpuenv.catalog.identify import arch_from_name
+from gpuenv.host.adapters import Adapter, gpu_of
 from gpuenv.host.system import System
 from gpuenv.model.host import Gpu, Wsl
-from gpuenv.model.vendors import VENDOR_BY_PCI_ID
 
 WSL_LIBRARIES = "/usr/lib/wsl/lib"
 _POWERSHELL_FOLDER = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0"
 _QUERY = "Get-CimInstance Win32_VideoController | Select-Object Name,PNPDeviceID,DriverVersion | ConvertTo-Json"
 _SOURCE = "the Windows adapter query"
-_BY_ID = "the PCI device id"
 _DEADLINE_S = 8.0
 
 
@@ -58,43 +56,11 @@ def windows_gpus(system: System, wsl: Wsl, recipes: GpuTables) -> tuple[list[Gpu
     return [gpu for adapter in adapters if (gpu := _describe(adapter, wsl, recipes))], wsl
 
 
-def _describe(adapter: dict[str, object], wsl: Wsl, recipes: GpuTables) -> Gpu | None:
-    ids = re.search(r"VEN_([0-9A-F]{4})&DEV_([0-9A-F]{4})", str(adapter.get("PNPDeviceID")).upper())
-    if not ids or not (vendor := VENDOR_BY_PCI_ID.get(int(ids[1], 16))):
-        return None
-    name = str(adapter.get("Name") or f"GPU {ids[2]}").strip()
-    table = recipes.archs_of(vendor)
-    arch, source = _identify(table, int(ids[2], 16), name)
-    if vendor == "intel" and source != _BY_ID:
-        return None
-    driverless = name.startswith("Microsoft")
-    return Gpu(
-        vendor=vendor,
-        name=name,
-        arch=arch,
-        integrated=_is_integrated(table, arch, name),
-        usable=wsl.version == 2 and not driverless,
-        kernel_driver=None if driverless else "Windows",
-        pci_id=ids[2].lower(),
-        windows_driver=str(adapter.get("DriverVersion") or "") or None,
-        sources={"arch": source, "name": _SOURCE, "integrated": "recipes", "usable": _SOURCE},
-    )
-
-
-def _identify(table: Mapping[str, GpuArch], device_id: int, name: str) -> tuple[str | None, str]:
-    """An adapter's target, and what told it."""
-    if arch := arch_from_pci_id(table, device_id):
-        return arch, _BY_ID
-    if arch := arch_from_name(table, name):
-        return arch, "the name"
-    return None, "nothing"
-
-
-def _is_integrated(table: Mapping[str, GpuArch], arch: str | None, name: str) -> bool:
-    if arch:
-        return table[arch].integrated
-    # AMD's integrated GPUs that have no model number all carry this name.
-    return bool(re.search(r"Radeon(\(TM\))? Graphics$", name))
+def _describe(listed: dict[str, object], wsl: Wsl, recipes: GpuTables) -> Gpu | None:
+    instance, name, driver = (str(listed.get(key) or "") for key in ("PNPDeviceID", "Name", "DriverVersion"))
+    fault = _SOURCE if name.strip().startswith("Microsoft") else ""
+    gpu = gpu_of(Adapter(instance, name, driver, fault), _SOURCE, recipes)
+    return gpu and gpu._replace(usable=gpu.usable and wsl.version == 2)
 
 
 def _apu(system: System, wsl: Wsl, recipes: GpuTables) -> list[Gpu]:

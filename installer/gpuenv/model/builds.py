@@ -66,6 +66,10 @@ class Build:
     """The libraries that it links and does not find, in site-packages."""
     installed: bool = False
     """It is in the environment already, and stays as it is."""
+    undocumented: bool = False
+    """Its vendor publishes it, and tells users to take another."""
+    unlisted: str = ""
+    """Which of its packages its index was found not to have for these machines."""
 
     @property
     def label(self) -> str:

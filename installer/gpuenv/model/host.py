@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from gpuenv.model.platforms import LINUX, PLATFORMS, PlatformName, Traits
 from gpuenv.model.vendors import BACKEND_OF, BackendName, VendorName
 
 DriverState = Literal["fine", "absent", "mismatched", "hanging", "broken"]
@@ -58,9 +59,9 @@ class NvidiaDriver(NamedTuple):
 
 
 class AmdDriver(NamedTuple):
-    state: Literal["fine", "absent", "no-device", "no-access"]
+    state: Literal["fine", "absent", "no-device", "no-access", "outdated"]
     node_order: tuple[str, ...] = ()
-    """Each KFD node's gfx_target_version in the runtime's order: 0 for a CPU, ? for a hidden node."""
+    """Each node's gfx_target_version in the runtime's order: 0 for a CPU, ? for one that KFD hides."""
     detail: str = ""
     source: str = ""
 
@@ -122,10 +123,20 @@ class Host(NamedTuple):
     sources: Mapping[str, str] = {}
     jetson: str | None = None
     """The L4T release, on a Jetson."""
+    platform: PlatformName = LINUX
+
+    @property
+    def traits(self) -> Traits:
+        return PLATFORMS[self.platform]
 
     @property
     def node_order(self) -> tuple[str, ...]:
         return self.amd_driver.node_order if self.amd_driver else ()
+
+    @property
+    def has_windows_driver(self) -> bool:
+        """Whether its GPUs are driven by Windows, as they also are under WSL."""
+        return bool(self.wsl) or self.platform != LINUX
 
     def gpus_for(self, backend: BackendName) -> list[Gpu]:
         """The usable GPUs of this backend; integrated ones count only where there is no discrete card."""

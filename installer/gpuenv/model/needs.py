@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpuenv.model.builds import Line
+from gpuenv.model.platforms import LINUX, PLATFORMS, PlatformName, Traits
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,20 @@ class Needs:
     pypi_only: bool = False
     line_faults: Mapping[Line, "Misfit | None"] = field(default_factory=dict)
     """Each known line of runtime, with why the drivers cannot run it or None. Empty where no driver sets a limit."""
+    platform: PlatformName = LINUX
+
+    @property
+    def traits(self) -> Traits:
+        return PLATFORMS[self.platform]
+
+    @property
+    def system(self) -> str:
+        """What limits the wheels, beside Python."""
+        return f"glibc {self.glibc}" if self.traits.has_glibc else self.traits.title
+
+    @property
+    def kind_of_machine(self) -> str:
+        return self.machine if self.traits.has_glibc else self.traits.title
 
     def alone(self) -> "Needs":
         """Without regard to what is installed."""
@@ -48,7 +63,7 @@ class Needs:
     def in_words(self) -> str:
         """For a sentence that says what fits, or that nothing does."""
         python = [f"Python {self.python}"] if self.python else []
-        return ", ".join([*self.archs, *map(str, self.drivers[:1]), *python, f"glibc {self.glibc}"])
+        return ", ".join([*self.archs, *map(str, self.drivers[:1]), *python, self.system])
 
 
 class Misfit(NamedTuple):

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 ToolchainKind = Literal["pip", "conda", "system", "nvrtc", "rocm-core", "rocm-devel"]
+LIBRARIES = "libraries"
+"""Among a toolchain's paths, the folder that must be searched because its libraries open each other by name."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from packaging.markers import Marker
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import parse_wheel_filename
 
+from gpuenv.model.platforms import LINUX, PLATFORMS, PlatformName
 from gpuenv.urls import file_name
 from gpuenv.versions import major_minor, numbers
 
@@ -20,6 +21,7 @@ class WheelTarget:
     python: str
     machine: str
     glibc: str
+    platform: PlatformName = LINUX
 
     @cached_property
     def _glibc_minor(self) -> int:
@@ -28,15 +30,20 @@ class WheelTarget:
 
     @property
     def uv_platform(self) -> str:
-        return f"{self.machine}-manylinux_2_{self._glibc_minor}"
+        return PLATFORMS[self.platform].uv_platform or f"{self.machine}-manylinux_2_{self._glibc_minor}"
+
+    def _platform_tags(self) -> list[str]:
+        if only := PLATFORMS[self.platform].wheel_tag:
+            return [only]
+        names: list[str] = []
+        for minor in range(self._glibc_minor, 4, -1):
+            names += filter(None, (f"manylinux_2_{minor}", _OLD_NAMES.get(minor)))
+        return [f"{name}_{self.machine}" for name in (*names, "linux")]
 
     @cached_property
     def tags(self) -> list[Tag]:
         """Those that install there, the most specific first."""
-        names: list[str] = []
-        for minor in range(self._glibc_minor, 4, -1):
-            names += filter(None, (f"manylinux_2_{minor}", _OLD_NAMES.get(minor)))
-        platforms = [f"{name}_{self.machine}" for name in (*names, "linux")]
+        platforms = self._platform_tags()
         version, abi = numbers(self.python)[:2], "cp" + major_minor(self.python).replace(".", "")
         return [*cpython_tags(version, [abi], platforms), *compatible_tags(version, abi, platforms)]
 
@@ -52,6 +59,7 @@ class WheelTarget:
             "python_full_version": self.python,
             "implementation_version": self.python,
             "platform_machine": self.machine,
+            **PLATFORMS[self.platform].markers,
         }
 
     def meets(self, marker: str, extra: str = "") -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from gpuenv.backends import GPU_BACKENDS
@@ -11,11 +12,13 @@ from gpuenv.catalog.entries import Variable
 from gpuenv.facts.packages import gpu_packages
 from gpuenv.facts.situation import Situation
 from gpuenv.model import archs
-from gpuenv.model.activation import ACTIVE, ACTIVE_BACKEND, LIBRARY_PATH, Activation, DeviceMask
+from gpuenv.model.activation import ACTIVE, ACTIVE_BACKEND, Activation, DeviceMask
 from gpuenv.model.prefix import Prefix
+from gpuenv.platform import PLATFORM
 from gpuenv.rules.evidence import BACKEND_VARIABLE
 from gpuenv.solve.arch_flag import ArchList, list_fault
 
+_LIBRARY_PATH = PLATFORM.LAYOUT.library_variable
 _SEARCHED_ANYWAY = ("/usr", "/usr/bin")
 _ABOUT_THE_GPU = ("{override}", "{dxg}")
 
@@ -66,7 +69,7 @@ def plan_activation(situation: Situation, prefix: Prefix, pinned: Pinned) -> Act
         str(prefix.path),
         prefix.kind,
         values,
-        prepends | {LIBRARY_PATH: _library_folders(situation)},
+        prepends | {_LIBRARY_PATH: _library_folders(situation)},
         spaced,
         _clears(situation, pinned, values),
         mask=pinned.mask,
@@ -111,7 +114,7 @@ def _opened_as_before(situation: Situation, prefix: Prefix) -> dict[str, Sequenc
     earlier = state.activation.preloads if state and prefix.site else {}
     others = earlier.keys() - {package.module_of(name) for name, package in described}
     return {
-        module: tuple(path.removeprefix(f"{prefix.site}/") for path in earlier[module])
+        module: tuple(path.removeprefix(f"{prefix.site}{os.sep}") for path in earlier[module])
         for module in others
         if prefix.site and any(prefix.site.glob(f"{module}*"))
     }
@@ -119,16 +122,16 @@ def _opened_as_before(situation: Situation, prefix: Prefix) -> dict[str, Sequenc
 
 def with_opened_libraries(activation: Activation, prefix: Prefix, opens: Mapping[str, Sequence[str]]) -> Activation:
     """Make what these modules open by name findable. The folders are the wheels' own, so they shadow no wheel."""
-    opened = {module: tuple(f"{prefix.site}/{path}" for path in paths) for module, paths in opens.items()}
+    opened = {module: tuple(str(Path(str(prefix.site), path)) for path in paths) for module, paths in opens.items()}
     preloads = {module: paths for module, paths in sorted({**activation.preloads, **opened}.items()) if paths}
-    prepends = {**activation.prepends, LIBRARY_PATH: _library_path(activation, prefix, preloads)}
+    prepends = {**activation.prepends, _LIBRARY_PATH: _library_path(activation, prefix, preloads)}
     return activation._replace(prepends={name: lst for name, lst in prepends.items() if lst}, preloads=preloads)
 
 
 def _library_path(activation: Activation, prefix: Prefix, preloads: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
     folders = dict.fromkeys(os.path.dirname(path) for paths in preloads.values() for path in paths)
-    listed = activation.prepends.get(LIBRARY_PATH, ())
-    return (*folders, *(entry for entry in listed if not entry.startswith(f"{prefix.site}/")))
+    listed = activation.prepends.get(_LIBRARY_PATH, ())
+    return (*folders, *(entry for entry in listed if not Path(entry).is_relative_to(str(prefix.site))))
 
 
 def _prepends(
@@ -176,7 +179,7 @@ def _with_cures(activation: Activation, situation: Situation) -> Activation:
 
 def _library_folders(situation: Situation) -> tuple[str, ...]:
     """Those of this repair and of earlier ones."""
-    earlier = _earlier(situation).prepends.get(LIBRARY_PATH, ())
+    earlier = _earlier(situation).prepends.get(_LIBRARY_PATH, ())
     return tuple(dict.fromkeys((*earlier, *situation.goal.cures.library_folders)))
 
 

@@ -31,6 +31,30 @@ def release() -> str:
     return os.uname().release
 
 
+def glibc() -> str | None:
+    try:
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or None
+    except (ValueError, OSError):
+        return None
+
+
+def group_of(status: os.stat_result) -> tuple[str, bool]:
+    import grp
+    import pwd
+
+    group = next((entry for entry in grp.getgrall() if entry.gr_gid == status.st_gid), None)
+    if not group:
+        return "", False
+    user = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == os.getuid()), None)
+    return group.gr_name, user in group.gr_mem and group.gr_gid not in os.getgroups()
+
+
+def process_limit(name: str) -> int:
+    import resource
+
+    return resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0]
+
+
 def host_name() -> str:
     return os.uname().nodename
 

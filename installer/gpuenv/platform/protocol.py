@@ -36,6 +36,15 @@ class Platform(Protocol):
     def release(self) -> str:
         """The kernel's version."""
 
+    def glibc(self) -> str | None:
+        """Its version, where the C library is that one."""
+
+    def group_of(self, status: os.stat_result) -> tuple[str, bool]:
+        """The name of a file's group, and whether this user is a member while this process is not yet."""
+
+    def process_limit(self, name: str) -> int:
+        """This process's limit of such a name as NOFILE. Negative where there is none."""
+
     def host_name(self) -> str: ...
 
     def usable_cpus(self) -> int: ...

@@ -51,6 +51,18 @@ def release() -> str:
     return ".".join(map(str, sys.getwindowsversion()[:3]))
 
 
+def glibc() -> str | None:
+    return None
+
+
+def group_of(status: os.stat_result) -> tuple[str, bool]:
+    return "", False
+
+
+def process_limit(name: str) -> int:
+    return -1
+
+
 def host_name() -> str:
     return os.environ.get("COMPUTERNAME", "")
 

@@ -55,6 +55,8 @@ class VariantChooser(NamedTuple):
 
     def candidates(self, requirement: GpuRequirement) -> list[Variant]:
         """This backend's variants that have a release which the requirement allows, oldest first."""
+        if requirement.package.unavailable:
+            return []
         backends, releases = (self.context.targets.backend, ANY_BACKEND), requirement.requested.releases
         own = (variant for variant in requirement.allowed() if variant.backend in backends)
         return [variant for variant in own if could_meet(variant.versions, releases)]
@@ -67,6 +69,9 @@ class VariantChooser(NamedTuple):
     def misfit(self, requirement: GpuRequirement, variant: Variant, stack: Stack) -> Misfit | None:
         """The first reason why this variant will not do. The machine's come before the stack's."""
         needs = self.context.needs
+        if variant.compiled and (why := needs.traits.no_compiler):
+            cure = f"a prebuilt wheel, named by its file or address; or {needs.traits.way_out}"
+            return Misfit("compiler", f"it must be compiled, and on {needs.traits.title} {why}", cure)
         if variant.index and needs.pypi_only:
             part = variant.from_index[0] if variant.from_index else "it"
             return Misfit("index", f"PyPI has no real build of {part}", "leaving out --pypi-only")

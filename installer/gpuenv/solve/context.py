@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from packaging.version import Version
+
 from gpuenv.backends import backend_named
 from gpuenv.backends.protocol import Backend
 from gpuenv.errors import Refusal
@@ -50,7 +52,7 @@ class Context:
 
     @property
     def wheel_target(self) -> WheelTarget:
-        return WheelTarget(self.python.version, self.needs.machine, self.needs.glibc)
+        return WheelTarget(self.python.version, self.needs.machine, self.needs.glibc, self.needs.platform)
 
     def with_python(self, version: str, reason: str) -> "Context":
         """The same for a new environment with another Python."""
@@ -84,6 +86,8 @@ class Discoveries:
     """What is known of the packages that no recipe describes."""
     lacking: frozenset[str] = frozenset()
     """The wheels of GPU libraries that something loads, and that nothing asks for."""
+    listed: Mapping[tuple[str, str], Mapping[str, frozenset[Version]]] = field(default_factory=dict)
+    """By vendor's index and Python, the releases that it has of the framework and its companions."""
 
 
 def settle(situation: Situation) -> Context:

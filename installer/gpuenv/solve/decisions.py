@@ -99,6 +99,8 @@ def _how_it_comes(choice: VariantChoice, archs: Sequence[str]) -> str:
 
 
 def _unserved(requirement: GpuRequirement, stack: Stack, chooser: VariantChooser) -> str:
+    if why := requirement.package.unavailable:
+        return f"{requirement.name} will not use the GPU: {why}. For that, use {chooser.context.needs.traits.way_out}"
     reasons = (why_not(chooser, requirement, variant, stack) for variant in reversed(chooser.candidates(requirement)))
     why = next((misfit.text for misfit in reasons if misfit), f"it has no build for {stack.runtime}")
     return f"{requirement.present or requirement.name} may not work on the GPU: {why}"

@@ -46,6 +46,11 @@ def describe(requirement: GpuRequirement, variant: Variant) -> str:
 def no_variant(requirement: GpuRequirement, context: Context) -> Conflict:
     """The refusal for a package of which the recipes know nothing that could run on this backend."""
     backend, package, culprits = context.targets.backend, requirement.package, (requirement.requested.name,)
+    if package.unavailable:
+        traits, other = context.needs.traits, package.substitute_for(ANY_BACKEND)
+        ways = ", or ".join(filter(None, [traits.way_out, other]))
+        summary = f"{requirement.name} cannot use a GPU on {traits.title}: {package.unavailable}"
+        return Conflict(summary, f"Nothing was downloaded. Use {ways}.", culprits=culprits)
     own = [variant for variant in package.variants if variant.backend in (backend, ANY_BACKEND)]
     if not own:
         other = package.substitute_for(backend)

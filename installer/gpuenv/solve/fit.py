@@ -42,6 +42,9 @@ def _build_misfits(build: Build, needs: Needs, recipes: Recipes) -> Iterator[Mis
             yield Misfit(PYTHON, f"no wheel for Python {needs.python}", _other_pythons(build))
         else:
             yield misfit
+    if build.unlisted:
+        text = f"the index lists no such {build.unlisted} for Python {needs.python} on {needs.traits.title}"
+        yield Misfit("index", text, "another Python, or another index with --index-url")
     if needs.pypi_only and not build.on_pypi and not build.installed:
         yield Misfit("index", "it is not on PyPI, and --pypi-only was given", "leaving out --pypi-only")
     for arch in needs.archs:

@@ -129,7 +129,7 @@ def _obstacle(solution: Solution, solver: Solver, name: str, newest: str) -> str
     try:
         brings = solver.exactly(alone, {}).packages
     except Unsolved:
-        return f"it cannot be installed with Python {needs.python} and glibc {needs.glibc}"
+        return f"it cannot be installed with Python {needs.python} and {needs.system}"
     return _first_objection(brings, _limits(solution, name), name) or _rivals(solution, solver, pin)
 
 

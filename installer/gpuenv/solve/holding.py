@@ -1,6 +1,5 @@
 """The constraints that hold an installed stack where it is."""
 
-import os
 from collections.abc import Iterator, Mapping
 
 from packaging.requirements import Requirement
@@ -10,6 +9,7 @@ from gpuenv.catalog.recipes import VENDOR_WHEELS, Recipes
 from gpuenv.environment.distributions import Distribution, allows, follow, matches, name_of
 from gpuenv.environment.facts import Environment
 from gpuenv.frameworks import FRAMEWORK, known_as
+from gpuenv.platform import PLATFORM
 from gpuenv.rules.pins import companion_range
 from gpuenv.rules.ranges import within
 
@@ -44,7 +44,7 @@ def stack_lines(environment: Environment, recipes: Recipes) -> list[str]:
 
 def _companion_ranges(environment: Environment, recipes: Recipes) -> dict[str, str]:
     """Only PyPI's build can take other releases of its companions from PyPI."""
-    machine = os.uname().machine
+    machine = PLATFORM.identity()[1]
     build = known_as(FRAMEWORK.read(environment.prefix.site, environment.distributions), machine, recipes)
     dist = environment.distributions.get(FRAMEWORK.name)
     if not build or not build.on_pypi or not dist or "+" in dist.version:

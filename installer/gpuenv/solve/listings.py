@@ -37,14 +37,29 @@ class Listings:
         self, index: str, requested: Requested, stack: Stack, accepts: Callable[[Iterable[Tag]], bool]
     ) -> PrebuiltWheel | None:
         """The newest wheel there that fits. Raises a GpuenvError if the index cannot be reached."""
-        offers = []
-        for url in self._urls(index, requested.name):
-            with contextlib.suppress(ValueError):
-                name, version, _, tags = parse_wheel_filename(file_name(url))
-                fits = within(str(version), requested.specifier) and tag_fits(version.local or "", stack)
-                if name == requested.name and fits and accepts(tags):
-                    offers.append(PrebuiltWheel(version, url))
+        offers = [
+            wheel
+            for wheel in self._wheels(index, requested.name, accepts)
+            if within(str(wheel.version), requested.specifier) and tag_fits(wheel.version.local or "", stack)
+        ]
         return max(offers, key=lambda offer: (not offer.version.is_prerelease, offer.version), default=None)
+
+    def versions(self, index: str, name: str, accepts: Callable[[Iterable[Tag]], bool]) -> frozenset[Version]:
+        """Those of which it has a wheel that installs."""
+        return frozenset(wheel.version for wheel in self._wheels(index, name, accepts))
+
+    def has_wheels(self, index: str, name: str) -> bool:
+        """For any system at all. A login page has none."""
+        return bool(self.versions(index, name, bool))
+
+    def _wheels(self, index: str, name: str, accepts: Callable[[Iterable[Tag]], bool]) -> list[PrebuiltWheel]:
+        wheels = []
+        for url in self._urls(index, name):
+            with contextlib.suppress(ValueError):
+                found, version, _, tags = parse_wheel_filename(file_name(url))
+                if found == name and accepts(tags):
+                    wheels.append(PrebuiltWheel(version, url))
+        return wheels
 
     def _urls(self, index: str, name: str) -> list[str]:
         page = index if index.endswith((".html", ".whl")) else f"{index.rstrip('/')}/{name}/"

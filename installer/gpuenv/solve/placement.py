@@ -1,5 +1,7 @@
 """The environment that the plan is for: its kind, its Python, and whether its folder's name will do."""
 
+import os
+
 from gpuenv.backends.protocol import Backend
 from gpuenv.environment.prefix import site_for
 from gpuenv.errors import Refusal
@@ -56,7 +58,7 @@ def check_folder_name(prefix: Prefix, backend: Backend, toolchain: Toolchain | N
     """Refuse a path that activation or the compiler cannot work in, and warn of one that builders trip on."""
     path = str(prefix.path)
     elsewhere = "Choose another folder with --env."
-    if unusable := [c for c in path if c == ":" or c < " " or "\ud800" <= c <= "\udfff"]:
+    if unusable := [c for c in path if c == os.pathsep or c < " " or "\ud800" <= c <= "\udfff"]:
         raise Refusal(
             f"the path {path!a} holds {unusable[0]!a}, which PATH and activation scripts cannot carry", elsewhere
         )

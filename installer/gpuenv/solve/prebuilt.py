@@ -9,6 +9,7 @@ from gpuenv.facts.situation import Situation
 from gpuenv.model.requested import Requested
 from gpuenv.solve.candidates import Candidate
 from gpuenv.solve.context import Discoveries
+from gpuenv.solve.listed_builds import with_listing
 from gpuenv.solve.listings import Listings, PrebuiltWheel
 from gpuenv.solve.solution import Solution
 from gpuenv.solve.variants import VariantChoice
@@ -22,6 +23,8 @@ class PrebuiltWheels:
         self, candidate: Candidate, solution: Solution, discoveries: Discoveries
     ) -> tuple[dict[str, PrebuiltWheel], Discoveries]:
         """The wheels by name. The discoveries gain the first that is missing, or whose index cannot be reached."""
+        if (listed := with_listing(solution, discoveries, self._listings)) != discoveries:
+            return {}, listed
         wheels: dict[str, PrebuiltWheel] = {}
         for choice in candidate.variants:
             try:

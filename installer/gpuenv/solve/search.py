@@ -22,6 +22,7 @@ from gpuenv.solve.evidence.examining import Examiner, is_undescribed, takes_evid
 from gpuenv.solve.evidence.libraries import lacking
 from gpuenv.solve.evidence.studies import without_insisting
 from gpuenv.solve.freshness import floors_for, may_be_held_back, sets_a_package_back
+from gpuenv.solve.listed_builds import best_listed
 from gpuenv.solve.listings import PrebuiltWheel
 from gpuenv.solve.loosening import loosenable
 from gpuenv.solve.prebuilt import PrebuiltWheels
@@ -45,12 +46,12 @@ def solve(situation: Situation, depth: Depth, progress: Progress = SILENT) -> So
         with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
             search = _Search(context, Path(folder), depth == "listed", progress)
             return search.with_newest_packages(search.run())
-    solution = _without_an_index(context)
+    solution = _without_an_index(context, reads_listings=depth != "offline")
     solution = with_project(solution, solution.context.situation, {})
     return locked(solution, lists_all=True) if depth == "listed" else solution
 
 
-def _without_an_index(context: Context) -> Solution:
+def _without_an_index(context: Context, reads_listings: bool) -> Solution:
     """Only a project's lock can tell here that some package depends on the framework."""
     project = context.goal.project
     known = Discoveries(
@@ -58,7 +59,11 @@ def _without_an_index(context: Context) -> Solution:
             {FRAMEWORK.name} & {*(project.locked if project and not context.goal.intent.no_framework else ())}
         )
     )
-    solution = draft(rank_candidates(context, known)[0], known)
+
+    def best(found: Discoveries) -> Solution:
+        return draft(rank_candidates(context, found)[0], found)
+
+    solution = best_listed(context, known, best) if reads_listings else best(known)
     may_need_it = any(is_undescribed(requested.name, context) for requested in context.situation.requirements)
     if solution.build or not may_need_it or context.goal.minimal or context.goal.intent.no_framework:
         return solution

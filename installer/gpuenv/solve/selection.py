@@ -57,7 +57,7 @@ def nothing_fits(stacks: Sequence[Stack], needs: Needs, recipes: Recipes, subjec
     verdicts = [(stack, stack_misfits(stack, lenient, recipes)) for stack in stacks]
     advice = [entry.advice for entry in map(recipes.arch, needs.archs) if entry and entry.advice]
     if unserved := [arch for arch in needs.archs if _fails_all(arch, verdicts)]:
-        summary = f"no {subject} has code for {', '.join(unserved)} on {needs.machine}"
+        summary = f"no {subject} has code for {', '.join(unserved)} on {needs.kind_of_machine}"
         return Refusal(summary, " ".join([*advice, _without_gpus(unserved, needs)]))
     return _nearest_misses(_nearest(verdicts), needs, subject, advice)
 

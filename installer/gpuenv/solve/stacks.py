@@ -14,6 +14,7 @@ from gpuenv.solve.choosing import VariantChooser
 from gpuenv.solve.context import Context, Discoveries
 from gpuenv.solve.fit import fitting_stacks, machine_misfits
 from gpuenv.solve.framework_pins import meeting_pins, unfit_pins
+from gpuenv.solve.listed_builds import as_listed
 from gpuenv.solve.runtimes import builds_for_sdk, runtime_alone
 from gpuenv.solve.selection import names_release, stacks_of
 from gpuenv.solve.sorting import SortedRequirements
@@ -145,7 +146,7 @@ def _can_be_pinned(context: Context) -> bool:
 
 
 def _builds(context: Context, requirements: SortedRequirements, discoveries: Discoveries) -> list[Tier]:
-    known = stacks_of([*discoveries.builds, *known_builds(context)])
+    known = stacks_of([*discoveries.builds, *as_listed(known_builds(context), context, discoveries)])
     tiers = list(_tiers_of_builds(context, known))
     pinned = [tier._replace(considered=meeting_pins(tier.stacks, requirements)) for tier in tiers]
     fitting = [tier._replace(stacks=fitting_stacks(tier.considered, context)) for tier in pinned]

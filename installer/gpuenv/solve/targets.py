@@ -138,6 +138,8 @@ def _note_other_gpus(host: Host, chosen: list[Gpu], notes: Notebook) -> None:
 
 def _why_unusable(gpu: Gpu, host: Host) -> str:
     vendor = VENDOR_TITLES[gpu.vendor]
+    if advice := host.traits.driver_advice:
+        return f"{gpu} has no working driver ({gpu.sources.get('usable')}). {advice.format(vendor=vendor)}"
     if host.wsl:
         return f"{gpu} has no {vendor} driver in Windows; install it there, never inside WSL"
     state = f"is bound to the {gpu.kernel_driver} driver" if gpu.kernel_driver else "has no kernel driver"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from gpuenv.backends.kernels import LAUNCH_ADVICE, NO_DEVICE
 from gpuenv.errors import GpuenvError
+from gpuenv.facts.reports import general_cure
 from gpuenv.host.system import driver_patience
 from gpuenv.model import archs
 from gpuenv.model.activation import MASK, OWN_MASK
@@ -24,6 +25,14 @@ class Launch(NamedTuple):
     """The archs on which the packages should be tried too."""
     cards: tuple[int, ...] = ()
     """The numbers of the GPUs that may be free, among those that programs see."""
+
+
+class _Causes(NamedTuple):
+    """What would explain a launch that fails."""
+
+    fault: str | None
+    general: str
+    """The system's one cure for a driver, if it has one."""
 
 
 class _NoGpu(Exception):
@@ -135,6 +144,8 @@ def _driver_fault(trial: Trial) -> str | None:
 
 def _launch(trial: Trial, code: Mapping[str, Path]) -> tuple[str, tuple[int, ...]]:
     launcher, fault = trial.backend.launcher(trial.state.toolchain, trial.inspection.recipes), _driver_fault(trial)
+    vendor = next(vendor.name for vendor in VENDORS if vendor.backend == trial.state.backend)
+    causes = _Causes(fault, general_cure(trial.inspection.host, vendor).removesuffix("."))
     job = {
         "backend": trial.state.backend,
         "libraries": launcher.libraries,
@@ -144,23 +155,23 @@ def _launch(trial: Trial, code: Mapping[str, Path]) -> tuple[str, tuple[int, ...
     report = trial.ask(launcher.child, job, driver_patience(trial.environ))
     tried = [gpu for gpu in report.get("gpus", ()) if gpu["result"] != "no-code"]
     if not tried:
-        _explain_no_launch(report, fault, _users_masks(trial.environ, launcher.masks))
+        _explain_no_launch(report, causes, _users_masks(trial.environ, launcher.masks))
     if "error" in report:
-        raise _failure(report["error"], report.get("status"), fault)
-    return _verdict(tried, fault), tuple(gpu["index"] for gpu in tried if gpu["result"] == "passed")
+        raise _failure(report["error"], report.get("status"), causes)
+    return _verdict(tried, causes), tuple(gpu["index"] for gpu in tried if gpu["result"] == "passed")
 
 
-def _explain_no_launch(report: Mapping[str, Any], fault: str | None, masks: str) -> NoReturn:
+def _explain_no_launch(report: Mapping[str, Any], causes: _Causes, masks: str) -> NoReturn:
     shows_no_target = "gpus" in report or report.get("status") == NO_DEVICE
-    if shows_no_target and masks and not fault:
+    if shows_no_target and masks and not causes.fault:
         raise _NoGpu(f"{masks} leaves no GPU that this environment is for")
     if "error" in report:
-        raise _failure(report["error"], report.get("status"), fault)
+        raise _failure(report["error"], report.get("status"), causes)
     seen = ", ".join(gpu["arch"] for gpu in report["gpus"]) or "no GPU"
-    raise _failure(f"the driver shows {seen}, and no target", None, fault)
+    raise _failure(f"the driver shows {seen}, and no target", None, causes)
 
 
-def _verdict(tried: list[dict[str, Any]], fault: str | None) -> str:
+def _verdict(tried: list[dict[str, Any]], causes: _Causes) -> str:
     """A card that is full or busy is excused where another of its kind has passed."""
     passed = [gpu for gpu in tried if gpu["result"] == "passed"]
     proven = {gpu["arch"] for gpu in passed}
@@ -171,7 +182,7 @@ def _verdict(tried: list[dict[str, Any]], fault: str | None) -> str:
         elif gpu not in passed:
             failed.append(gpu)
     if failed:
-        raise _failure_on(failed, fault)
+        raise _failure_on(failed, causes)
     names = ", ".join(f"GPU {gpu['index']} ({gpu['name']}, {gpu['arch']})" for gpu in passed)
     return f"the kernel's results equal the CPU's on {names}{notes}"
 
@@ -180,13 +191,14 @@ def _is_taken(gpu: Mapping[str, Any]) -> bool:
     return gpu.get("status") in _NOT_OURS_NOW
 
 
-def _failure_on(failed: list[dict[str, Any]], fault: str | None) -> GpuenvError:
+def _failure_on(failed: list[dict[str, Any]], causes: _Causes) -> GpuenvError:
     first, *others = [gpu for gpu in failed if not _is_taken(gpu)] or failed
     place = f"on GPU {first['index']} ({first['name']})"
     if others:
         place += f" and on {len(others)} more"
     # A driver that refused no call is neither too old nor hanging.
-    return _failure(f"{place}, {first['result']}", first.get("status"), fault if first.get("status") else None)
+    causes = causes if first.get("status") else causes._replace(fault=None)
+    return _failure(f"{place}, {first['result']}", first.get("status"), causes)
 
 
 def _users_masks(environ: Mapping[str, str], names: Iterable[str]) -> str:
@@ -194,9 +206,8 @@ def _users_masks(environ: Mapping[str, str], names: Iterable[str]) -> str:
     return ", ".join(f"{name}={environ[name]!r}" for name in theirs)
 
 
-def _failure(cause: str, status: int | None, fault: str | None) -> GpuenvError:
-    if fault:
-        return GpuenvError(f"{cause}: {fault}")
-    return GpuenvError(
-        f"{cause}. {LAUNCH_ADVICE.get(status or 0, 'Check the driver and the kernel log (`sudo dmesg`)')}"
-    )
+def _failure(cause: str, status: int | None, causes: _Causes) -> GpuenvError:
+    if causes.fault:
+        return GpuenvError(f"{cause}: {causes.fault}")
+    advice = LAUNCH_ADVICE.get(status or 0) or causes.general or "Check the driver and the kernel log (`sudo dmesg`)"
+    return GpuenvError(f"{cause}. {advice}")

@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpuenv.platform import PLATFORM
+
 
 @contextlib.contextmanager
 def scratch_folder(purpose: str) -> Iterator[Path]:
@@ -16,11 +18,11 @@ def scratch_folder(purpose: str) -> Iterator[Path]:
 
 def _place() -> str:
     places = (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm", os.path.expanduser("~"))
-    return next(filter(_can_run_code, places), places[0])
+    return next(filter(_can_run_code, map(os.path.abspath, places)), places[0])
 
 
 def _can_run_code(place: str) -> bool:
     """Hardened hosts mount /tmp noexec, and compilers pass temporary paths through a shell."""
-    if not os.access(place, os.W_OK) or set(place) & set('"$`\\ ,'):
+    if not os.access(place, os.W_OK) or set(place) & (set('"$`\\ ,') - {os.sep}):
         return False
-    return not os.statvfs(place).f_flag & os.ST_NOEXEC
+    return PLATFORM.can_run_from(Path(place))

@@ -41,6 +41,7 @@ def gather(path: Path, goal: Goal, system: System, *, reset: bool = False, ignor
     host = detect_host(
         system, lambda: recipes, path, toolchain.base if toolchain and toolchain.kind == "system" else None
     )
+    recipes = recipes.on((goal.intent.machines or (host,))[0].platform)
     bare = Situation(goal, host, environment, recipes, system.environ, running_interpreter(), moved_from=origin)
     situation = with_environment(bare, environment)
     return situation if reset else recall(situation)

@@ -91,6 +91,11 @@ def plan_repair(situation: Situation, backend: BackendName, repair: Repair, dept
 
 def refuse_if_blocked(plan: Plan, situation: Situation, launching: bool) -> None:
     """What a dry run may plan, and a real run must not start."""
+    if (theirs := situation.traits.title) != situation.host.traits.title:
+        raise Refusal(
+            f"the host profiles are of {theirs}, and this machine runs {situation.host.traits.title}",
+            f"Run the install on {theirs}; here only --dry-run can plan for them.",
+        )
     if (machine := situation.target_hosts[0].machine) != situation.host.machine:
         raise Refusal(
             f"the host profiles are {machine}, and this machine is {situation.host.machine}",

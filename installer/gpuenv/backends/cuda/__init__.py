@@ -54,5 +54,6 @@ class Cuda(Backend):
         return recipes.cuda_variable
 
     def launcher(self, toolchain: Toolchain | None, recipes: Recipes) -> Launcher:
-        libraries = ("libcuda.so.1", f"{WSL_LIBRARIES}/libcuda.so.1")
+        driver = recipes.libraries[self.name].driver
+        libraries = (driver, f"{WSL_LIBRARIES}/{driver}")
         return Launcher(KERNELS / "launch_child.py", libraries, ("CUDA_VISIBLE_DEVICES",))

@@ -8,7 +8,7 @@ from gpuenv.backends.cuda.drivers import driver_misfit, driver_of
 from gpuenv.backends.cuda.host_compiler import default_problem, limits_of
 from gpuenv.backends.cuda.releases import release_lacks, works_with
 from gpuenv.backends.visibility import hidden_gpus, view_through
-from gpuenv.facts.inspection import Check, Inspection
+from gpuenv.facts.inspection import Check, Inspection, only_on
 from gpuenv.facts.reports import (
     COMPILER_REMEDY,
     DROP_REMEDY,
@@ -19,6 +19,7 @@ from gpuenv.facts.reports import (
     versions_of,
 )
 from gpuenv.model.host import Toolkit
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import BY_FIX, Problem, Repair
 from gpuenv.versions import first_dotted, major_minor, major_of
 
@@ -199,12 +200,7 @@ def _host_compiler_problem(inspection: Inspection, toolkit: Toolkit) -> str | No
 
 ANYWHERE: tuple[Check, ...] = (driver_change,)
 OWN: tuple[Check, ...] = (
-    linux_driver_in_wsl,
-    stubs,
+    *only_on(LINUX, linux_driver_in_wsl, stubs),
     masks,
-    compute_capability,
-    nvcc_parts,
-    nvcc_release,
-    ptxas,
-    host_compiler,
+    *only_on(LINUX, compute_capability, nvcc_parts, nvcc_release, ptxas, host_compiler),
 )

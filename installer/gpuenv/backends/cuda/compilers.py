@@ -9,10 +9,12 @@ from gpuenv.environment.distributions import read_distributions
 from gpuenv.errors import GpuenvError
 from gpuenv.model import archs
 from gpuenv.model.prefix import Prefix
-from gpuenv.model.toolchain import Toolchain
+from gpuenv.model.toolchain import LIBRARIES, Toolchain
 from gpuenv.rules.code import as_ptx
 from gpuenv.toolchain.compiler import Compiler, CompilerAtHand
 from gpuenv.versions import major_minor
+
+_NVRTC_FILES = ("*/lib/libnvrtc.so.*", "*/bin/**/nvrtc64_*_0.dll")
 
 
 class Nvcc(Compiler):
@@ -41,9 +43,16 @@ class Nvrtc(Compiler):
         return f"NVRTC {self.toolchain.version}"
 
     def _one_target(self, source: str, arch: str, output: str) -> list[str]:
-        library = min(Path(self.toolchain.base).glob("*/lib/libnvrtc.so.*"), default="libnvrtc.so")
+        base = Path(self.toolchain.base)
+        library = min(
+            (file for pattern in _NVRTC_FILES for file in base.glob(pattern)), key=self._rank, default="nvrtc"
+        )
         child = Path(__file__).with_name("nvrtc_child.py")
         return [sys.executable, "-I", "-S", str(child), str(library), source, arch, output]
+
+    def _rank(self, library: Path) -> tuple[bool, Path]:
+        """A package may have brought the NVRTC of another line too."""
+        return str(library.parent) != self.toolchain.paths.get(LIBRARIES), library
 
     def _many_targets(self, source: str, targets: Sequence[str], output: str) -> list[str]:
         raise GpuenvError("NVRTC builds for one target at a time", "Compile inside a Target for each.")

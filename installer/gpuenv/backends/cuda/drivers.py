@@ -20,7 +20,9 @@ def driver_of(host: Host) -> Driver | None:
     if not driver or not (driver.version or driver.cuda or host.jetson):
         return None
     versions = [driver.version, driver.library_version if driver.state == "mismatched" and not host.wsl else None]
-    return Driver(min(filter(None, versions), key=numbers, default=None), bool(host.wsl), driver.cuda, host.jetson)
+    return Driver(
+        min(filter(None, versions), key=numbers, default=None), host.has_windows_driver, driver.cuda, host.jetson
+    )
 
 
 def was_given_no_gpu(host: Host) -> bool:
@@ -33,7 +35,7 @@ def drivers_to_plan_for(situation: Situation, targets: Sequence[str]) -> tuple[D
     """The driver that was named, else those of the target machines."""
     hosts, named = situation.target_hosts, situation.intent.driver
     if named is not None:
-        drivers = {Driver(_parse(named), windows=all(host.wsl for host in hosts))}
+        drivers = {Driver(_parse(named), windows=all(host.has_windows_driver for host in hosts))}
         _refuse_unknown_gpus(drivers, targets, situation.recipes)
     else:
         drivers = {driver for host in hosts if (driver := driver_of(host))}
@@ -118,6 +120,8 @@ def driver_fault(host: Host) -> str | None:
 
 def nvidia_cure(driver: NvidiaDriver, host: Host) -> str:
     """The cure for a driver that is there and does not work."""
+    if advice := host.traits.driver_advice:
+        return advice.format(vendor="NVIDIA")
     if host.jetson:
         return "The driver comes with JetPack; reinstall or upgrade that. A container needs `--runtime nvidia`"
     if host.wsl:

@@ -1,11 +1,14 @@
 """Child process: compile with NVRTC. Arguments: the library, the source file, the target, the output file."""
 
 import ctypes
+import os
 import sys
 from pathlib import Path
 
 
 def main(library: str, source: str, arch: str, output: str) -> int:
+    # Windows' NVRTC finds the library of its built-in functions only on PATH.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(library), os.environ.get("PATH", "")])
     nvrtc = ctypes.CDLL(library)
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), Path(source).read_bytes(), b"kernel.cu", 0, None, None)

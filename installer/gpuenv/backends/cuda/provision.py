@@ -12,7 +12,7 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.model.host import Toolkit
 from gpuenv.model.notes import Notebook
 from gpuenv.model.prefix import Prefix
-from gpuenv.model.toolchain import Provision, Toolchain, ToolchainKind
+from gpuenv.model.toolchain import LIBRARIES, Provision, Toolchain, ToolchainKind
 from gpuenv.rules.pins import bracketed
 from gpuenv.rules.toolkits import missing_parts
 from gpuenv.versions import major_minor, major_of
@@ -20,6 +20,8 @@ from gpuenv.versions import major_minor, major_of
 
 def provide(spec: ToolchainSpec, notes: Notebook) -> Provision:
     """An nvcc with a host compiler that it accepts, wherever one can be had."""
+    if spec.needs.traits.no_compiler:
+        return _nvrtc_alone(spec, notes)
     recipes, system = spec.situation.recipes, _adopt(spec, notes)
     provision = Provision(_over_system(system, spec.prefix)) if system else _download(spec, notes)
     toolchain = provision.toolchain
@@ -87,6 +89,23 @@ def _nvrtc(spec: ToolchainSpec, release: CudaRelease, notes: Notebook) -> Provis
         pypi=release.nvrtc,
         constraints=release.hold_back,
         size_mb=spec.situation.recipes.package_set["nvrtc"].size_mb,
+    )
+
+
+def _nvrtc_alone(spec: ToolchainSpec, notes: Notebook) -> Provision:
+    """For a system on which nvcc has no host compiler."""
+    version, recipes, traits = spec.stack.runtime.version, spec.situation.recipes, spec.needs.traits
+    release, site = recipes.cuda.get(version), spec.prefix.site
+    if not release or not release.nvrtc or not site:
+        notes.warnings.append(f"the recipes know no NVRTC for CUDA {version}, so no compiler is installed")
+        return Provision()
+    notes.reasons.append(
+        f"NVRTC {version}: from PyPI, to compile kernels at run time. Extensions cannot be built: {traits.no_compiler}"
+    )
+    return Provision(
+        Toolchain("nvrtc", version, str(site / "nvidia"), {LIBRARIES: str(site / release.nvrtc_folder)}),
+        pypi=release.nvrtc,
+        size_mb=recipes.package_set["nvrtc"].size_mb,
     )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpuenv.backends.cuda.drivers import driver_advice, nvidia_cure, was_given_no_gpu
 from gpuenv.facts.inspection import Inspection
-from gpuenv.facts.reports import DROP_REMEDY, driver_severity, no_access
+from gpuenv.facts.reports import DROP_REMEDY, driver_severity, general_cure, no_access
 from gpuenv.host.nvidia_userland import STUB_STATUS
 from gpuenv.host.system import driver_patience
 from gpuenv.host.wsl import WSL_LIBRARIES
@@ -59,9 +59,11 @@ def start_cuda(inspection: Inspection) -> Start:
         [f"Waiting up to {driver_patience(system.environ):.0f} s for the NVIDIA driver to start"],
         {"file": sys.stderr},
     )
+    driver = inspection.recipes.libraries["cuda"].driver
+    paths = (driver, f"{system.locate(WSL_LIBRARIES)}/{driver}")
     note.start()
     try:
-        with system.start_probe(_CHILD, system.locate(WSL_LIBRARIES), timeout=driver_patience(system.environ)) as child:
+        with system.start_probe(_CHILD, *paths, timeout=driver_patience(system.environ)) as child:
             outcome = child.wait()
     finally:
         note.cancel()
@@ -81,6 +83,7 @@ def driver_stack(inspection: Inspection) -> Iterator[Problem]:
     start = start_cuda(inspection) if inspection.backend != CPU else Start()
     if start.status == 0 and driver.state == "hanging":
         remedy = "Run `sudo nvidia-smi -pm 1`, or start nvidia-persistenced, to spare each program that wait."
+        remedy = general_cure(host, "nvidia") or remedy
         yield Problem(
             "driver-slow", "info", "the NVIDIA driver starts slowly", (driver.detail, "cuInit then succeeded"), remedy
         )
@@ -113,6 +116,8 @@ def _fault(inspection: Inspection, driver: NvidiaDriver, start: Start) -> Iterat
         yield _unhealthy(inspection, driver, severity)
     elif start.timed_out:
         yield _unhealthy(inspection, driver._replace(state="hanging", detail="cuInit gave no answer"), severity)
+    elif start.error and (cure := general_cure(inspection.host, "nvidia")):
+        yield Problem("cuda-init-failed", severity, "the driver's CUDA library does not load", (start.error,), cure)
     elif absent:
         remedy = (
             "In a container, add compute to NVIDIA_DRIVER_CAPABILITIES. Otherwise install the driver's CUDA package."
@@ -129,6 +134,8 @@ def _fault(inspection: Inspection, driver: NvidiaDriver, start: Start) -> Iterat
 
 def _refused_to_start(inspection: Inspection, status: int, library: str, severity: Severity) -> Problem:
     cause, remedy = _CAUSES.get(status, ("the driver refuses", "See `sudo dmesg | grep -i nvrm`."))
+    if cure := general_cure(inspection.host, "nvidia"):
+        cause, remedy = "the driver refuses", cure
     repair, folder = None, os.path.dirname(library)
     if status in (803, 804) and "compat" in folder:
         entry = next(
@@ -180,7 +187,7 @@ def _unhealthy(inspection: Inspection, driver: NvidiaDriver, severity: Severity)
 def _remedy(inspection: Inspection, driver: NvidiaDriver) -> str:
     host = inspection.host
     cure = f"{nvidia_cure(driver, host)}."
-    if driver.state == "broken" and not host.wsl:
+    if driver.state == "broken" and not host.has_windows_driver:
         return (
             f"{cure} Outside a container: {driver_advice(inspection)}" if host.container else driver_advice(inspection)
         )

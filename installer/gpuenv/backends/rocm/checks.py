@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpuenv.backends.rocm.machine import (
@@ -17,7 +18,7 @@ from gpuenv.backends.rocm.machine import (
 )
 from gpuenv.backends.rocm.releases import OVERRIDE, override_target, presented_as, same_release
 from gpuenv.backends.visibility import hidden_gpus, view_through
-from gpuenv.facts.inspection import Check, Inspection
+from gpuenv.facts.inspection import Check, Inspection, only_on
 from gpuenv.facts.reports import (
     COMPILER_REMEDY,
     PIN,
@@ -31,6 +32,7 @@ from gpuenv.frameworks import FRAMEWORK
 from gpuenv.host.system import System
 from gpuenv.model.activation import MASK, OWN_MASK
 from gpuenv.model.host import Toolkit
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.rules.masks import MASK_ADVICE
 from gpuenv.versions import at_least
@@ -63,6 +65,10 @@ def driver_stack(inspection: Inspection) -> Iterator[Problem]:
     yield from old_kernels(host, inspection.recipes)
     yield from filter(None, [old_windows_driver(host, inspection.recipes)])
     if not driver or driver.state == "fine" or not inspection.gpus:
+        return
+    if driver.state == "outdated":
+        summary, remedy = "AMD's driver may be too old for ROCm", f"{amd_cure(driver, host)}."
+        yield Problem("driver-too-old", "warning", summary, (driver.detail,), remedy)
         return
     if driver.state == "no-access":
         yield no_access(inspection, "rocm", driver.source)
@@ -143,18 +149,26 @@ def masks(inspection: Inspection) -> Iterator[Problem]:
     """Masks that hide every GPU, and an integrated GPU that comes first."""
     host, variables = inspection.host, inspection.variables
     second = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in variables else "CUDA_VISIBLE_DEVICES"
-    view = view_through(inspection, [MASK, second], gpu_order(host))
-    yield from hidden_gpus(inspection, view)
+    view = view_through(inspection, [MASK, second] if host.platform == LINUX else [second], gpu_order(host))
+    is_fixed = _is_the_fixed_mask(inspection, view.masks)
+    for problem in hidden_gpus(inspection, view):
+        yield replace(problem, remedy=f"{BY_FIX} to correct it at activation.", repair=PIN) if is_fixed else problem
     if not view.visible or not host.amd_driver:
         return
     first = view.visible[0]
     if first in inspection.targets or not is_integrated(first, host):
         return
     summary, evidence = f"programs get the integrated {first} first, not the discrete card", view.evidence(inspection)
-    if view.masks and variables.get(MASK, "") != variables.get(OWN_MASK):
+    if view.masks and not is_fixed and variables.get(MASK, "") != variables.get(OWN_MASK):
         yield Problem("igpu-first", "warning", summary, evidence, MASK_ADVICE)
     elif _has_gpu_programs(inspection):
         yield Problem("igpu-first", "error", summary, evidence, f"{BY_FIX} to hide it at activation.", PIN)
+
+
+def _is_the_fixed_mask(inspection: Inspection, masks: Sequence[str]) -> bool:
+    """gpuenv set it for the GPUs in the order that they then had."""
+    own = inspection.state.activation.values if inspection.state else {}
+    return bool(masks) and all(inspection.variables[name] == own.get(name) for name in masks)
 
 
 def _has_gpu_programs(inspection: Inspection) -> bool:
@@ -246,4 +260,4 @@ def _gcc_without_headers(inspection: Inspection, toolkit: Toolkit) -> Iterator[P
         yield Problem("host-compiler-unfit", "error", _NO_HEADERS, evidence, remedy)
 
 
-OWN: tuple[Check, ...] = (driver_stack, wsl_bridge, wsl_variable, masks, override, sdk, host_compiler)
+OWN: tuple[Check, ...] = (driver_stack, wsl_bridge, wsl_variable, masks, *only_on(LINUX, override, sdk, host_compiler))

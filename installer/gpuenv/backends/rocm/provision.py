@@ -38,6 +38,8 @@ def wheel_sdk(situation: Situation, targets: Sequence[str]) -> Toolkit | None:
 
 def provide(spec: ToolchainSpec, notes: Notebook) -> Provision:
     """A toolkit on the machine that is of the runtime's release, else AMD's wheels."""
+    if spec.needs.traits.no_compiler:
+        return _runtime_alone(spec, notes)
     runtime, core = spec.stack.runtime, wheel_sdk(spec.situation, spec.targets)
     loaded, devel = _loaded_release(spec, core), _wants_devel(spec)
     version = loaded or runtime.version
@@ -61,10 +63,23 @@ def provide(spec: ToolchainSpec, notes: Notebook) -> Provision:
     return Provision(toolchain, vendor=(requirement,), size_mb=_size_mb(spec, version, has_core=bool(core)))
 
 
+def _runtime_alone(spec: ToolchainSpec, notes: Notebook) -> Provision:
+    """For a system on which hipcc has no host compiler. An installed framework has brought its runtime."""
+    version = spec.stack.runtime.version
+    notes.reasons.append(
+        f"ROCm {version}: from AMD's wheels. Extensions cannot be built: {spec.needs.traits.no_compiler}"
+    )
+    has_core = "rocm-sdk-core" in spec.situation.environment.distributions
+    if not _needs_wheels(spec, has_compiler=has_core or bool(spec.stack.build)):
+        return Provision()
+    requirement = f"rocm{bracketed(_extras(spec, devel=False))}=={version}"
+    return Provision(vendor=(requirement,), size_mb=_size_mb(spec, version, has_core))
+
+
 def _wants_devel(spec: ToolchainSpec) -> bool:
     situation = spec.situation
     wanted = situation.intent.devel or "rocm-sdk-devel" in situation.environment.distributions
-    return wanted and not spec.stack.runtime.self_contained
+    return wanted and not spec.stack.runtime.self_contained and not spec.needs.traits.no_compiler
 
 
 def _lacks_devel(spec: ToolchainSpec, version: str) -> bool:

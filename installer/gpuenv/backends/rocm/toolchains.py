@@ -39,6 +39,10 @@ class RocmToolchains(Toolchains):
         loaded = toolchain.version if toolchain and not spec.stack.build else runtime.version
         if spec.needs.wsl and machine.needs_dxg_variable(loaded, spec.situation.recipes):
             fills["dxg"] = "1"
+        if runtime.style in ("multi-arch", "per-family") and spec.prefix.site:
+            fills["sdk"] = str(spec.prefix.site / "_rocm_sdk_core")
+        if visible := machine.fixed_mask(spec.situation, spec.needs.archs):
+            fills["visible"] = visible
         return fills
 
     def root(self, prefix: Prefix, state: State, system: System) -> Tree:

@@ -52,4 +52,5 @@ class Xpu(Backend):
 
     def launcher(self, toolchain: Toolchain | None, recipes: Recipes) -> Launcher:
         ids = {arch: entry.pci for arch, entry in recipes.intel_arch.items()}
-        return Launcher(_HERE / "launch_child.py", ("libOpenCL.so.1",), ("ZE_AFFINITY_MASK",), {"ids": ids})
+        library = recipes.libraries[self.name].launches_with or "libOpenCL.so.1"
+        return Launcher(_HERE / "launch_child.py", (library,), ("ZE_AFFINITY_MASK",), {"ids": ids})

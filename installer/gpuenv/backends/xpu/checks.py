@@ -8,12 +8,13 @@ from pathlib import Path
 
 from gpuenv.backends.visibility import hidden_gpus, view_through
 from gpuenv.catalog.gpu_entries import GpuArch
-from gpuenv.facts.inspection import Check, Inspection
+from gpuenv.facts.inspection import Check, Inspection, only_on
 from gpuenv.facts.reports import DROP_REMEDY, no_access
 from gpuenv.host.intel import KERNEL_DRIVERS
 from gpuenv.host.pci import DEVICES
 from gpuenv.model.activation import LIBRARY_PATH
 from gpuenv.model.host import Gpu
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import Problem, Repair, Severity
 from gpuenv.rules.masks import MASK_ADVICE
 from gpuenv.versions import at_least, numbers
@@ -155,4 +156,4 @@ def masks(inspection: Inspection) -> Iterator[Problem]:
         yield from hidden_gpus(inspection, view_through(inspection, ["ZE_AFFINITY_MASK"]))
 
 
-OWN: tuple[Check, ...] = (kernel_driver, user_space, small_bar, render_nodes, sourced_oneapi, masks)
+OWN: tuple[Check, ...] = (*only_on(LINUX, kernel_driver, user_space, small_bar, render_nodes, sourced_oneapi), masks)

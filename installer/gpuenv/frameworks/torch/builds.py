@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -39,14 +40,17 @@ def _jetpacks_builds(recipes: Recipes) -> Iterator[Build]:
             )
 
 
-def _rank(build: Build) -> tuple[Version, bool, tuple[int, ...]]:
-    return Version(build.release), build.on_pypi or build.runtime.style == "multi-arch", numbers(build.runtime.version)
+def _rank(build: Build) -> tuple[bool, Version, bool, tuple[int, ...]]:
+    is_usual = build.on_pypi or build.runtime.style == "multi-arch"
+    return not build.undocumented, Version(build.release), is_usual, numbers(build.runtime.version)
 
 
 def _pytorchs_builds(machine: str, recipes: Recipes) -> Iterator[Build]:
     for version, release in recipes.torch.items():
         if machine not in release.machines:
             continue
+        if only := next((tag for tag, build in recipes.cpu_build.items() if build.alone_on_pypi), None):
+            release = replace(release, pypi={machine: only})
         for tag in release.builds:
             if tag in recipes.cpu_build:
                 index = recipes.cpu_build[tag]
@@ -113,4 +117,5 @@ def _amds_builds(machine: str, recipes: Recipes) -> Iterator[Build]:
                 python=release.python,
                 glibc=release.glibc,
                 size_mb=release.size_mb,
+                undocumented=trio.undocumented,
             )

@@ -58,7 +58,7 @@ class WheelReader:
         """Those that take no download."""
         if is_pure(package):
             return WheelFacts(sources=("metadata",), code="pure")
-        is_surveyed = self._context.needs.machine == "x86_64" and not self._sources.extra_indexes
+        is_surveyed = self._context.needs.kind_of_machine == "x86_64" and not self._sources.extra_indexes
         return (surveyed(package.name, package.version) if is_surveyed else None) or self._stored(package).facts
 
     def modules(self, package: Locked) -> tuple[str, ...]:
@@ -128,7 +128,7 @@ class WheelReader:
         if not package.hashes:
             return self._folder / f"{package.name}-{package.version}.json"
         digest = "".join(filter(str.isalnum, package.hashes[0]))
-        name = f"{digest}-{self._context.python.version}-{self._context.needs.machine}.json"
+        name = f"{digest}-{self._context.python.version}-{self._context.needs.kind_of_machine}.json"
         return platformdirs.user_cache_path("gpuenv") / "wheels" / __version__ / name
 
 
