@@ -154,7 +154,7 @@ SYSTEMS_OWN = re.compile(
     r"|signal\.SIG(HUP|KILL|PIPE|ALRM|BREAK)"
     r"|(import|from) (fcntl|grp|pwd|resource|msvcrt|winreg|gpuenv\.platform\.(posix|windows)\w*)"
 )
-NOT_YET_PORTED = ("facts.reports", "doctor", "cli.doctor", "solve.holding", "verify.scratch", "host")
+NOT_YET_PORTED = ("doctor.loading",)
 
 
 def systems_own_in(tree):

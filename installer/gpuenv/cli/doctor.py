@@ -23,6 +23,7 @@ from gpuenv.facts.inspection import Inspection
 from gpuenv.host.system import System
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.model.problem import Problem, has_errors
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import without_credentials
 from gpuenv.wording import counted, some_of
 from gpuenv.workflows.gathering import diagnose
@@ -134,8 +135,8 @@ def tally(findings: Sequence[Problem]) -> str:
 def private(text: str) -> str:
     """Fit to paste in a bug report."""
     text = without_user(without_credentials(text), os.environ)
-    for name in filter(None, (os.uname().nodename, os.uname().nodename.partition(".")[0])):
-        text = re.sub(rf"(?<=[/@]){re.escape(name)}(?![^\W_])", "$HOSTNAME", text)
+    for name in filter(None, (PLATFORM.host_name(), PLATFORM.host_name().partition(".")[0])):
+        text = re.sub(rf"(?<=[/@\\]){re.escape(name)}(?![^\W_])", "$HOSTNAME", text)
     return text
 
 

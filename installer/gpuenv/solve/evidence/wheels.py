@@ -17,6 +17,7 @@ from gpuenv.errors import GpuenvError
 from gpuenv.facts.declarations import Declared, read_declared
 from gpuenv.facts.wheel_reading import read_distribution
 from gpuenv.model.lock import Locked
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.requested import RequirementSet
 from gpuenv.progress import Progress
 from gpuenv.records import decode, encode
@@ -52,6 +53,8 @@ class WheelReader:
         """The survey's, or else what the binaries say."""
         if facts := self.facts_at_hand(package):
             return facts
+        if self._context.needs.platform != LINUX:  # Only ELF files are read so closely.
+            return None
         return self._recalled(package, lambda known: known.facts is not None, self._with_facts).facts
 
     def facts_at_hand(self, package: Locked) -> WheelFacts | None:
