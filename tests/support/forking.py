@@ -68,7 +68,10 @@ class SealedSystem(SimulatedSystem):
 def _import_everything():
     gpuenv.host.system.System = SealedSystem
     for module in pkgutil.walk_packages(gpuenv.__path__, "gpuenv."):
-        if not module.name.endswith(("__main__", "_child", "_probe", ".testing")):
+        if (
+            not module.name.endswith(("__main__", "_child", "_probe", ".testing"))
+            and "platform.windows" not in module.name
+        ):
             importlib.import_module(module.name)
     loader = importlib.import_module("gpuenv.catalog.loader")
     loader._shipped = functools.cache(loader._shipped)  # Parsing the recipes takes longer than most commands.
