@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuenv.doctor.loading.modules import Owners
+from gpuenv.doctor.loading.probes import Probe
 from gpuenv.doctor.loading.retries import retry_of
+from gpuenv.doctor.loading.runner import _sharing_children
 from gpuenv.doctor.loading.tracebacks import Missing, read_trace
 from gpuenv.environment.distributions import Distribution
 from support.cases import Case
@@ -287,3 +289,11 @@ def test_any_log_gives_at_most_a_plain_import_of_an_installed_package(lines):
     probe = retry_of(trace, owners_of_a_tool())
     assert len(trace.last_lines) <= 7
     assert not probe or probe.steps[0].code in ("import tool.parts", "from tool import a, b")
+
+
+@pytest.mark.parametrize(("cores", "sizes"), [(1, [6]), (2, [6]), (8, [2, 2, 1, 1])])
+def test_more_cores_put_fewer_dependencies_into_one_child(cores, sizes):
+    probes = [Probe(f"p{number}", (), is_dependency=number > 0) for number in range(7)]
+    groups = _sharing_children(probes, cores)
+    assert list(map(len, groups)) == sizes and set().union(*groups) == set(probes[1:])
+    assert _sharing_children(probes[:5], cores) == []

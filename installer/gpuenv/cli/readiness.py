@@ -19,6 +19,7 @@ from gpuenv.environment.distributions import location_of
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
 from gpuenv.model.goal import Goal
+from gpuenv.progress import Progress
 from gpuenv.verify.model import StageResult
 from gpuenv.workflows.changing import Change, carry_out, verify_change
 from gpuenv.workflows.fixing import plan_fix
@@ -30,7 +31,7 @@ def with_imports(stages: Sequence[StageResult], change: Change, options: argpars
     """The stages, and one for the named packages. Where a cure is found and agreed to, they are those after it."""
     names = _named(change)
     with showing_progress() as progress:
-        stages = [*stages, *imports_stage(names, stages, change.after, progress)]
+        stages = _with_imports_stage(stages, names, change, progress)
     loading = {NAME, *(found.name for found in change.after.gpu_packages if found.dist.name in names)}
     if not any(stage.status == "failed" and stage.name in loading for stage in stages):
         return stages
@@ -39,7 +40,16 @@ def with_imports(stages: Sequence[StageResult], change: Change, options: argpars
         return stages
     with showing_progress() as progress:
         stages = verify_change(cured.plan, cured, "never" if options.no_launch else "auto", progress)
-        return [*stages, *imports_stage(names, stages, cured.after, progress)]
+        return _with_imports_stage(stages, names, cured, progress)
+
+
+def _with_imports_stage(
+    stages: Sequence[StageResult], names: set[str], change: Change, progress: Progress
+) -> list[StageResult]:
+    """Its children write nothing into the environment, so what they compiled comes by way of the cache."""
+    if imports := imports_stage(names, stages, change.after, progress):
+        change.bytecode.lend()
+    return [*stages, *imports]
 
 
 def _named(change: Change) -> set[str]:

@@ -9,6 +9,7 @@ from gpuenv.apply.restaging import evict_damaged
 from gpuenv.clients.uv import Uv
 from gpuenv.doctor.audit import audit
 from gpuenv.doctor.examination import inspect
+from gpuenv.environment.bytecode import BytecodeCache
 from gpuenv.environment.facts import read_environment
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
@@ -36,6 +37,12 @@ class Change:
     warnings: tuple[str, ...]
     after: Inspection
     """The environment as a fresh activation gives it."""
+
+    @property
+    def bytecode(self) -> BytecodeCache:
+        """The machine's, for the packages that the change brought."""
+        incoming = (dist for name, dist in self.after.distributions.items() if name in self.applied.incoming)
+        return BytecodeCache(self.after.prefix.python or "", incoming)
 
 
 def carry_out(plan: Plan, situation: Situation, system: System, progress: Progress, command: str) -> Change:
@@ -92,7 +99,10 @@ def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progre
     state = plan.state
     if not state.archs:
         state = replace(state, archs=change.after.targets, compile_archs=change.after.targets)
-    return verify(change.after, state, mode, progress, keep_bytecode=bool(change.applied.incoming))
+    change.bytecode.lend()
+    stages = verify(change.after, state, mode, progress, keep_bytecode=bool(change.applied.incoming))
+    change.bytecode.keep_installed()
+    return stages
 
 
 def _way_on(plan: Plan, applied: Applied) -> str:

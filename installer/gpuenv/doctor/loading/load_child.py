@@ -6,18 +6,22 @@ the framework stays, and forks for each job that appears in its queue, so that t
 
 from __future__ import annotations
 
+import _imp
 import contextlib
 import faulthandler
 import functools
 import gc
 import importlib
 import json
+import marshal
 import os
 import signal
 import sys
 import time
 import traceback
 from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
+from types import CodeType
 from typing import Any, NoReturn
 
 STEP = "<gpuenv>"
@@ -57,22 +61,62 @@ class Guard:
             raise OSError(101, "Network is unreachable")
 
 
-def keep_bytecode_in(folder: str) -> None:
-    """The environment's own bytecode is still read. What it lacks is compiled once for all children."""
-    loader: Any = SourceFileLoader
-    read, write = loader.get_data, loader.set_data
+class Compiler:
+    """Compiles what the environment has no bytecode for, unless another child or the machine's cache has done so.
 
-    real = functools.lru_cache(maxsize=None)(os.path.realpath)
+    Each has a .pyc file whose name starts with the SHA-256 of its source. New ones go into `folder`.
+    """
 
-    def aside(path: str) -> str:
-        return os.path.join(folder + real(os.path.dirname(path)), os.path.basename(path))
+    def __init__(self, folder: str, cached: list[str]) -> None:
+        self._folder, self._cached = folder, cached
 
-    def get_data(self: Any, path: str) -> Any:
-        return read(self, aside(path) if str(path).endswith(".pyc") and os.path.exists(aside(path)) else path)
+    @functools.cached_property
+    def _entries(self) -> dict[str, str]:
+        entries: dict[str, str] = {}
+        for folder in self._cached:
+            with contextlib.suppress(OSError):
+                entries.update((name.partition(".")[0], f"{folder}/{name}") for name in os.listdir(folder))
+        return entries
 
-    loader.get_data = get_data
-    loader.set_data = lambda self, path, data, **more: write(self, aside(path), data, **more)
-    sys.dont_write_bytecode = False
+    def take_over(self) -> None:
+        """Not where the user's settings change what compiling gives."""
+        if sys.flags.optimize or any("error" in option for option in sys.warnoptions):
+            return
+        loader: Any = SourceFileLoader
+        plainly, builtin = loader.source_to_code, builtin_sha256()
+
+        def source_to_code(own: Any, source: Any, path: Any, *more: Any, **options: Any) -> Any:
+            if options or not isinstance(source, bytes) or not isinstance(path, str):
+                return plainly(own, source, path, *more, **options)
+            sha256 = getattr(sys.modules.get("hashlib"), "sha256", builtin)  # The faster one, once it is there.
+            digest = sha256(source).hexdigest()
+            return self._find(digest, path) or self._keep(digest, path, plainly(own, source, path, *more))
+
+        loader.source_to_code = source_to_code
+
+    def _find(self, digest: str, path: str) -> CodeType | None:
+        for entry in (self._entries.get(digest, ""), f"{self._folder}/{digest}"):
+            with contextlib.suppress(OSError, EOFError, ValueError, TypeError), open(entry, "rb") as file:
+                if file.read(16).startswith(MAGIC_NUMBER):
+                    code: CodeType = marshal.loads(file.read())
+                    _imp._fix_co_filename(code, path)  # As Python does with a .pyc that was moved.
+                    return code
+        return None
+
+    def _keep(self, digest: str, path: str, code: CodeType) -> CodeType:
+        with contextlib.suppress(OSError):
+            status = os.stat(path)
+            stamp = (number.to_bytes(4, "little") for number in (0, int(status.st_mtime) % 2**32, status.st_size))
+            publish(self._folder, digest, b"".join((MAGIC_NUMBER, *stamp, marshal.dumps(code))))
+        return code
+
+
+def builtin_sha256() -> Any:
+    """hashlib would load OpenSSL before the package does, which can change the copy that the package gets."""
+    for name in ("_sha2", "_sha256"):
+        with contextlib.suppress(ImportError):
+            return importlib.import_module(name).sha256
+    return importlib.import_module("hashlib").sha256
 
 
 def mapped_libraries() -> set[str]:
@@ -118,7 +162,7 @@ class Job:
         for stream in (sys.__stdout__, sys.__stderr__):
             with contextlib.suppress(Exception):
                 stream.flush()  # type: ignore[union-attr]
-        publish(self.folder, "report.json", json.dumps({"state": state, "step": self._step, **more}))
+        publish(self.folder, "report.json", json.dumps({"state": state, "step": self._step, **more}).encode())
 
     def run(self, guard: Guard) -> bool:
         """Report how far it got. Returns whether all of it loaded."""
@@ -189,10 +233,10 @@ def load_one_of(extensions: list[str]) -> None:
         raise errors[0]
 
 
-def publish(folder: str, name: str, text: str) -> None:
+def publish(folder: str, name: str, data: bytes) -> None:
     """A reader never sees half of it."""
-    with open(os.path.join(folder, "partial-" + name), "w") as stream:
-        stream.write(text)
+    with open(os.path.join(folder, f"partial-{os.getpid()}-{name}"), "wb") as stream:
+        stream.write(data)
     os.replace(stream.name, os.path.join(folder, name))
 
 
@@ -218,7 +262,7 @@ def serve(queue: str, guard: Guard) -> None:
         for process in list(running):
             ended, status = os.waitpid(process, os.WNOHANG)
             if ended:
-                publish(running.pop(process), "status", str(status))
+                publish(running.pop(process), "status", b"%d" % status)
         time.sleep(0.01)
 
 
@@ -226,7 +270,7 @@ def main(folder: str) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]
     job = Job(folder)
     guard = Guard(job.facts["read_only"])
-    keep_bytecode_in(job.facts["bytecode"])
+    Compiler(job.facts["compiled"], job.facts["cached"]).take_over()
     # A plain function, since Python raises some events millions of times.
     sys.addaudithook(lambda event, arguments: guard.check(event, arguments) if event in _WATCHED else None)
     gc.disable()  # An import frees next to nothing, and spends a fifth of its time on looking.

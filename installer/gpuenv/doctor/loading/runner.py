@@ -11,14 +11,15 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, as_completed
 from pathlib import Path
-from threading import BoundedSemaphore
 from typing import Any, Literal, NamedTuple
 
 from gpuenv import processes
 from gpuenv.doctor.loading.probes import Probe
+from gpuenv.environment.bytecode import BytecodeCache
 from gpuenv.errors import Refusal
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
+from gpuenv.platform import PLATFORM
 from gpuenv.progress import Progress
 from gpuenv.verify.scratch import scratch_folder
 from gpuenv.verify.stages import MODEST_MEMORY
@@ -29,7 +30,6 @@ _TIMEOUT_S = 120
 _POLL_S = 0.01
 _MOST_AT_ONCE = 8  # Each may take a gigabyte.
 _MOST_DEPENDENCIES_APART = 4
-_MOST_WAITING = 32
 _OUTPUT_KEPT = 1 << 16
 # JITs must really build, and one that is killed at its deadline must leave no lock in the user's cache.
 _CACHE_FOLDERS = ("TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR")
@@ -60,10 +60,13 @@ class _Server(NamedTuple):
     variables: Mapping[str, str] | None
 
 
-def _sharing_a_child(probes: Sequence[Probe]) -> list[Probe]:
-    """Many dependencies are loaded after the framework and one another, as the package that brought them would."""
-    dependencies = [probe for probe in probes if probe.is_dependency]
-    return dependencies if len(dependencies) > _MOST_DEPENDENCIES_APART else []
+def _sharing_children(probes: Sequence[Probe], cores: int) -> list[list[Probe]]:
+    """Many dependencies are loaded after the framework and one another, as the package that brought them would.
+
+    They get half of the cores, with a child on each.
+    """
+    dependencies, children = [probe for probe in probes if probe.is_dependency], max(cores // 2, 1)
+    return [dependencies[n::children] for n in range(children)] if len(dependencies) > _MOST_DEPENDENCIES_APART else []
 
 
 def variables_for(inspection: Inspection) -> dict[str, str]:
@@ -89,20 +92,22 @@ class Runner:
     def __init__(self, inspection: Inspection, folder: Path) -> None:
         self.folder, self.variables = folder, variables_for(inspection)
         self.seconds = _patience(inspection.situation.environ)
-        self._python = inspection.prefix.interpreter
+        self._python, self._distributions = inspection.prefix.interpreter, inspection.distributions
         self._sites = tuple({str(dist.info.parent) for dist in inspection.distributions.values()})
         self._settings = {name: each.value for name, each in inspection.recipes.load_variable.items()} | _SETTINGS
+        self._bytecode = BytecodeCache(inspection.prefix.python or "", inspection.distributions.values())
+        self._cached, self._compiled = self._bytecode.folders, folder / "compiled"
+        self._compiled.mkdir(exist_ok=True)
+        self._cores = min(PLATFORM.usable_cpus(), _MOST_AT_ONCE)
         self._is_ending = False
-        self._turns = BoundedSemaphore(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE))
 
     def alone(self, probe: Probe, variables: Mapping[str, str] | None = None, stops_at: str = "") -> Result:
         """In a Python of its own."""
+        if self._is_ending:
+            return Result(probe, "late")
         job = self._job(probe, stops_at=stops_at)
-        with self._turns:
-            if self._is_ending:
-                return Result(probe, "late")
-            with self._start(job, variables, self.seconds) as child:
-                outcome = child.wait()
+        with self._start(job, variables, self.seconds) as child:
+            outcome = child.wait()
         result = _read(job, probe, outcome.status)
         return result._replace(output=result.output or outcome.stderr)
 
@@ -111,7 +116,7 @@ class Runner:
     ) -> list[Result]:
         """In the order of the probes."""
         framework = next((probe for probe in probes if probe.package == FRAMEWORK.name), None)
-        with processes.side_by_side(min(len(probes) + 2, _MOST_WAITING)) as pool, self._ending():
+        with processes.side_by_side(self._cores) as pool, self._ending():
             if framework and probes[1:]:
                 results = self._around(framework, probes, pool, variables)
             else:
@@ -122,9 +127,13 @@ class Runner:
                 progress.count("packages", len(done), len(probes))
         return [done[probe] for probe in probes]
 
+    def keep_bytecode(self) -> None:
+        """Give what the children compiled to the machine's cache."""
+        self._bytecode.keep_compiled(self._compiled)
+
     @contextlib.contextmanager
     def _ending(self) -> Iterator[None]:
-        """After Ctrl-C, the threads that wait for their turn must start no further child."""
+        """After Ctrl-C, a thread that is at work must start no further child."""
         try:
             yield
         except BaseException:
@@ -134,22 +143,31 @@ class Runner:
     def _around(
         self, framework: Probe, probes: Sequence[Probe], pool: Executor, variables: Mapping[str, str] | None
     ) -> Iterator[Result]:
-        """Importing the framework takes longest, so the packages that start by importing it go on in forks of one."""
-        queue, shared = Path(tempfile.mkdtemp(dir=self.folder)), _sharing_a_child(probes)
+        """Importing the framework takes longest, so the packages that start by importing it go on in forks of one.
+
+        The pool takes its work in order. The longest goes first, so that no core is left to finish alone.
+        """
+        queue, groups = Path(tempfile.mkdtemp(dir=self.folder)), _sharing_children(probes, self._cores)
+        placed = {framework}.union(*groups)
+        apart = sorted((probe for probe in probes if probe not in placed), key=self._size, reverse=True)
         job = self._job(framework, queue=str(queue))
         with self._start(job, variables, self.seconds * (len(probes) + 1)) as child:
             base = pool.submit(self._await, job, framework, child)
             server = _Server(child, queue, base, variables)
-            together = pool.submit(self._together, shared, server)
-            singles = [
-                pool.submit(self._single, probe, server) for probe in probes if probe not in (framework, *shared)
-            ]
+            starts = [pool.submit(self.alone, probe, variables, FRAMEWORK.name) for probe in apart]
+            together = [pool.submit(self._together, group, server) for group in groups]
+            singles = [pool.submit(self._go_on, start, server) for start in starts]
             yield from (future.result() for future in as_completed([base, *singles]))
-            yield from together.result()
+            yield from (result for future in together for result in future.result())
 
-    def _single(self, probe: Probe, server: _Server) -> Result:
+    def _size(self, probe: Probe) -> int:
+        dist = self._distributions.get(probe.package)
+        return len(dist.record) if dist else 0
+
+    def _go_on(self, start: "Future[Result]", server: _Server) -> Result:
         """A fork stands for a clean start only if nothing was loaded so far that the framework would not load."""
-        result = self.alone(probe, server.variables, FRAMEWORK.name)
+        result = start.result()
+        probe = result.probe
         if result.state != "stopped":
             return result
         if (base := server.base.result()).state != "passed":
@@ -177,10 +195,9 @@ class Runner:
 
     def _fork(self, job: Path, server: _Server) -> int | None:
         """The fork's exit status. None where its deadline has passed."""
-        with self._turns:
-            (server.queue / job.name).symlink_to(job)
-            while not (job / "status").exists() and server.child.status is None and not server.child.is_overdue:
-                time.sleep(_POLL_S)
+        (server.queue / job.name).symlink_to(job)
+        while not (job / "status").exists() and server.child.status is None and not server.child.is_overdue:
+            time.sleep(_POLL_S)
         if not (job / "status").exists():
             return server.child.status
         status = os.waitstatus_to_exitcode(int((job / "status").read_text()))
@@ -200,7 +217,12 @@ class Runner:
             "stops_at": stops_at,
             "queue": queue,
         }
-        shared = {"seconds": self.seconds, "read_only": self._sites, "bytecode": str(self.folder / "bytecode")}
+        shared = {
+            "seconds": self.seconds,
+            "read_only": self._sites,
+            "compiled": str(self._compiled),
+            "cached": self._cached,
+        }
         facts["then"] = list(map(str, then))
         (job / "job.json").write_text(json.dumps(facts | shared))
         return job
@@ -238,4 +260,6 @@ def _read(job: Path, probe: Probe, status: int | None) -> Result:
 def running_in(inspection: Inspection) -> Iterator[Runner]:
     """A runner for this environment, whose files are gone afterwards."""
     with scratch_folder("load") as folder:
-        yield Runner(inspection, folder)
+        runner = Runner(inspection, folder)
+        yield runner
+        runner.keep_bytecode()

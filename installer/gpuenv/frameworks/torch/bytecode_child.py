@@ -19,6 +19,8 @@ def folder_of(package: str) -> Path:
 
 def main() -> None:
     folders = (folder_of("torchvision"), folder_of("torch") / "_dynamo")
+    if all((folder / "__pycache__").exists() for folder in folders):
+        return
     importlib.import_module("sympy")  # Most of its files are never imported, so its folder is not compiled whole.
     for folder in folders:
         compileall.compile_dir(folder, quiet=2)
