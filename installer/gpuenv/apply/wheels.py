@@ -106,13 +106,14 @@ def stage_pack(
 def _conceal_origin(dist: Distribution) -> None:
     """uv leaves a login out of the record of a package's URL, but no other secret."""
     file = dist.info / "direct_url.json"
-    if not file.exists() or (text := concealed(file.read_text())) == file.read_text():
+    if not file.exists() or (text := concealed(file.read_text("utf-8"))) == file.read_text("utf-8"):
         return
-    file.write_text(text)
+    file.write_text(text, "utf-8")
     record, listed = dist.info / "RECORD", f"{dist.info.name}/{file.name}"
-    lines = [f"{listed},," if line.startswith(f"{listed},") else line for line in record.read_text().splitlines()]
+    rows = record.read_text("utf-8").splitlines()
+    lines = [f"{listed},," if line.startswith(f"{listed},") else line for line in rows]
     record.unlink()  # It may be a link into uv's cache.
-    record.write_text("".join(f"{line}\n" for line in lines))
+    record.write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
 
 def _met(requirement: Requirement, installed: Mapping[str, Distribution]) -> bool:

@@ -11,12 +11,15 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from gpuenv.platform import PLATFORM
+
 STAMPS_FILE = "placed.jsonl"
 _SAMPLE = 1 << 16
 
 
 def stamp_of(path: str) -> str:
     """A small file's whole content counts. Of a large one: its size, both ends, and its time to the second."""
+    path = PLATFORM.long_path(path)
     status = os.lstat(path)
     if stat.S_ISLNK(status.st_mode):
         return f"link {os.readlink(path)}"
@@ -37,9 +40,10 @@ def files_below(root: Path, paths: Iterable[str]) -> Iterator[str]:
         path = pending.pop()
         if "__pycache__" in path:
             continue
+        whole = PLATFORM.long_path(f"{root}/{path}")
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if stat.S_ISDIR(os.lstat(f"{root}/{path}").st_mode):
-                pending += (f"{path}/{name}" for name in os.listdir(f"{root}/{path}"))
+            if stat.S_ISDIR(os.lstat(whole).st_mode):
+                pending += (f"{path}/{name}" for name in os.listdir(whole))
             else:
                 yield path
 

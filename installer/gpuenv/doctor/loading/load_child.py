@@ -99,7 +99,8 @@ class Compiler:
             with contextlib.suppress(OSError, EOFError, ValueError, TypeError), open(entry, "rb") as file:
                 if file.read(16).startswith(MAGIC_NUMBER):
                     code: CodeType = marshal.loads(file.read())
-                    _imp._fix_co_filename(code, path)  # As Python does with a .pyc that was moved.
+                    # As Python does with a .pyc that was moved.
+                    _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
                     return code
         return None
 
