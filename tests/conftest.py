@@ -10,6 +10,7 @@ from gpuenv.clients.index_settings import uv_variables
 from support.machines import Machine
 from support.projects import Indexes
 from support.wheels import Index
+from support.wine import Windows
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -48,6 +49,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="downloads torch; set GPUENV_TEST_TORCH=1"))
         if item.get_closest_marker("qemu") and not os.environ.get("GPUENV_TEST_QEMU"):
             item.add_marker(pytest.mark.skip(reason="needs QEMU and a cross compiler; set GPUENV_TEST_QEMU=1"))
+        if item.get_closest_marker("windows") and not os.environ.get("GPUENV_TEST_WINDOWS"):
+            item.add_marker(pytest.mark.skip(reason="fetches Wine and a Windows Python; set GPUENV_TEST_WINDOWS=1"))
         if item.get_closest_marker("gpu") and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg"))):
             item.add_marker(pytest.mark.skip(reason="there is no GPU here"))
 
@@ -60,6 +63,13 @@ def recipes():
 @pytest.fixture
 def machine(tmp_path):
     return Machine(tmp_path / "machine")
+
+
+@pytest.fixture
+def windows(tmp_path):
+    """A Windows machine with no GPU yet, for a test that is marked `windows` and `downloads`."""
+    with Windows(tmp_path) as running:
+        yield running
 
 
 @pytest.fixture

@@ -41,7 +41,6 @@ def _startup_script(activation: Activation) -> str:
         "programs": activation.programs(),
         "folders": folders,
         "patterns": WINDOWS.wheels_libraries,
-        "preloads": dict(activation.preloads),
     }
     return fill(_STARTUP, START="start(\n" + "".join(f"    {n}={value!a},\n" for n, value in arguments.items()) + ")")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuenv.cli.choosing import flags_naming_it
 from gpuenv.environment.interpreters import running_interpreter
 from gpuenv.environment.prefix import read_prefix
+from gpuenv.host.detect import platform_of
 from gpuenv.host.system import System
 from gpuenv.inputs.requirements import Purpose
 from gpuenv.model.goal import Goal
@@ -61,7 +62,8 @@ def purpose_for(path: Path, goal: Goal) -> Purpose:
     machine, glibc = (
         (machines[0].machine, machines[0].glibc) if machines else (PLATFORM.identity()[1], System().glibc())
     )
-    return Purpose(WheelTarget(python, machine, glibc or ""), goal.selection)
+    platform = machines[0].platform if machines else platform_of(System())
+    return Purpose(WheelTarget(python, machine, glibc or "", platform), goal.selection)
 
 
 def depth_of(options: argparse.Namespace) -> Depth:

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from gpuenv.apply.updating import update
+from gpuenv.cli.availability import refuse_if_unavailable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,4 +13,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    refuse_if_unavailable("self-update")
     return update(Path(sys.prefix), options.origin, os.environ)

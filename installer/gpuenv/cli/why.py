@@ -7,6 +7,8 @@ from gpuenv.cli.common import add_env, add_json, path_to_read, print_json
 from gpuenv.cli.terminal import show
 from gpuenv.environment.facts import read_environment
 from gpuenv.environment.prefix import read_prefix
+from gpuenv.host.detect import platform_of
+from gpuenv.host.system import System
 from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.privacy import without_credentials
 from gpuenv.wording import some_of
@@ -25,7 +27,9 @@ def run(options: argparse.Namespace) -> int:
     path = path_to_read(options)
     if not read_prefix(path).kind:
         raise not_an_environment(path, options)
-    found = explain(parse_requirement(options.package).name, read_environment(path), load_recipes())
+    found = explain(
+        parse_requirement(options.package).name, read_environment(path), load_recipes().on(platform_of(System()))
+    )
     if options.json:
         print_json(_as_json(found))
     else:

@@ -51,7 +51,8 @@ def plan_from_lock(situation: Situation, data: Mapping[str, Any], table: LockTab
 
 
 def _pins(situation: Situation, data: Mapping[str, Any], table: LockTable, path: Path, plan: Plan) -> list[Requested]:
-    target = WheelTarget(plan.prefix.python or "", situation.host.machine, situation.host.glibc or "")
+    host = situation.host
+    target = WheelTarget(plan.prefix.python or "", host.machine, host.glibc or "", host.platform)
     lock = parse_lock(data, path)
     try:
         pins = [pin.with_addresses(admitted) for pin in locked_requirements(lock, path, target, Selection())]

@@ -29,7 +29,7 @@ class Lookup:
         self._situation, self._folder, self._progress = situation, folder, progress
         self._prefix, host = situation.environment.prefix, situation.host
         self._resolver = Resolver(
-            WheelTarget(self._prefix.python or "", host.machine, host.glibc or ""), self._prefix, folder
+            WheelTarget(self._prefix.python or "", host.machine, host.glibc or "", host.platform), self._prefix, folder
         )
 
     def files_of(self, dists: Sequence[Distribution]) -> dict[str, SolvedPackage]:

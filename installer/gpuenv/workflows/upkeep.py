@@ -57,7 +57,7 @@ def find_waste(inspection: Inspection) -> list[Waste]:
             f"history of {counted(len(entries), 'change')}, which can then not be undone", disk_use(entries), entries
         ),
         Waste(f"cache of source builds, {builds}", disk_use(idle), idle),
-        Waste(f"downloads and build logs, {own}", disk_use([own]), (own,)),
+        Waste(f"downloads, bytecode, readings of wheels and build logs, {own}", disk_use([own]), (own,)),
         Waste(
             f"GPU packages that gpuenv brought and nothing needs: {', '.join(dist.name for dist in unneeded)}",
             disk_use(file for dist in unneeded for file in dist.files()),

@@ -82,20 +82,6 @@ def guard_installer() -> None:
             exec(file.read(), {"__name__": name, "__file__": script})
 
 
-class Preloader:
-    """Loads libraries just before the module that needs them. It finds no module itself."""
-
-    def __init__(self, preloads: "dict[str, list[str]]") -> None:
-        self.preloads = preloads
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        for path in self.preloads.pop(name, ()):
-            try:
-                __import__("ctypes").CDLL(path)
-            except OSError:
-                continue
-
-
 def start(
     prefix: str,
     values: "dict[str, str]",
@@ -106,7 +92,6 @@ def start(
     programs: "list[str]",
     folders: "list[str]",
     patterns: "list[str]",
-    preloads: "dict[str, list[str]]",
 ) -> None:
     """`prefix` is where the environment was set up."""
     root = prefix if os.path.exists(prefix) and os.path.samefile(prefix, ROOT) else ROOT
@@ -124,8 +109,6 @@ def start(
         edit_list(name, [], [], drops[name])
     show_libraries([*here(folders), *(folder for pattern in patterns for folder in folders_matching(pattern))])
     edit_list("PATH", here(launchers), here(programs), [])
-    if preloads:
-        sys.meta_path.insert(0, Preloader({module: here(paths) for module, paths in preloads.items()}))
     guard_installer()
 
 
