@@ -59,8 +59,10 @@ def stage_sources(stage: Stage, plan: Plan, recipes: Recipes, environ: Mapping[s
     _hold_the_stack(stage, plan, recipes, environ)
     sources = _sources_of(plan.lock)
     itself = [package for package in sources if plan.project and package.url == plan.project.folder.as_uri()]
+    # A folder or a repository says more than its version does.
+    titles = {line_for(p, plan.workload.roots): f"{p.name} {p.version}" for p in sources if not p.direct}
     for lines, variant in _jobs(plan, [package for package in sources if package not in itself]):
-        progress.step(f"Building {without_credentials(some_of([line.replace('===', ' ') for line in lines]))}")
+        progress.step(f"Building {without_credentials(some_of([titles.get(line, line) for line in lines]))}")
         with tempfile.TemporaryDirectory(prefix="gpuenv-build-") as folder:
             _build(stage, plan, lines, variant, environ, progress, Path(folder))
     for package in itself:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from gpuenv.environment.distributions import Distribution
+from gpuenv.platform import PLATFORM
 
 _BLOCK = 4096
 
@@ -28,7 +29,7 @@ def emptied_files(distributions: Collection[Distribution], names: Iterable[str] 
 
 def _short_files(dist: Distribution) -> Iterator[tuple[str, int]]:
     """Each with its size on disk. This runs for every file in the environment, so it parses no more than it must."""
-    site = f"{dist.info.parent}/"
+    site, listed_size = f"{dist.info.parent}/", PLATFORM.listed_sizes()
     if not dist.record and _size_of(f"{dist.info}/RECORD") == 0:
         yield f"{dist.info.name}/RECORD", 0
     for line in dist.record:
@@ -36,6 +37,8 @@ def _short_files(dist: Distribution) -> Iterator[tuple[str, int]]:
         if not recorded.isdecimal():
             continue
         path = _path_in(line) if line[0] == '"' else start.rpartition(",")[0]
+        if listed_size(site + path) == int(recorded):
+            continue
         size = _size_of(site + path)
         if size % _BLOCK == 0 and size < int(recorded) and not path.endswith(".pyc"):
             yield path, size

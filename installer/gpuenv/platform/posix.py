@@ -191,6 +191,10 @@ def remove_tree(folder: Path) -> None:
     shutil.rmtree(folder)
 
 
+def listed_sizes() -> Callable[[str], int | None]:
+    return {}.get
+
+
 def users_of(paths: Iterable[str]) -> list[FileUser]:
     return []
 

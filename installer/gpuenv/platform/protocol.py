@@ -1,7 +1,7 @@
 """What posix.py and windows.py each provide."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, Protocol
 
@@ -103,6 +103,9 @@ class Platform(Protocol):
         """It replaces a file at the target."""
 
     def remove_tree(self, folder: Path) -> None: ...
+
+    def listed_sizes(self) -> Callable[[str], int | None]:
+        """Tells the sizes of many files, where a folder's listing holds them. A size there may be out of date."""
 
     def users_of(self, paths: Iterable[str]) -> list[FileUser]:
         """What keeps these files from being replaced now."""

@@ -30,6 +30,7 @@ long_path = windows_files.long_path
 path_limit = windows_files.path_limit
 rename = windows_files.rename
 remove_tree = windows_files.remove_tree
+listed_sizes = windows_files.listed_sizes
 users_of = windows_files.users_of
 
 LAYOUT = WINDOWS

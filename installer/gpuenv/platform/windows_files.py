@@ -2,13 +2,14 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import shutil
 import stat
 import sys
 import time
 import winreg
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from ctypes import wintypes
 from pathlib import Path
 
@@ -77,6 +78,23 @@ def remove_tree(folder: Path) -> None:
                 os.unlink(os.path.join(parent, name))
     if os.path.lexists(long_path(folder)):
         shutil.rmtree(long_path(folder))
+
+
+def listed_sizes() -> Callable[[str], int | None]:
+    """Asking for one file's size opens it, past every filter driver."""
+
+    @functools.cache
+    def listing(folder: str) -> dict[str, int]:
+        try:
+            return {entry.name: entry.stat().st_size for entry in os.scandir(folder)}
+        except (OSError, ValueError):
+            return {}
+
+    def size_of(path: str) -> int | None:
+        folder, _, name = path.rpartition("/")
+        return listing(folder).get(name)
+
+    return size_of
 
 
 def users_of(paths: Iterable[str]) -> list[FileUser]:

@@ -69,8 +69,10 @@ def compare_gpus(torch: Any, gpus: list[str], busy: list[str]) -> list[str]:
 
 def await_gpus(file: str) -> list[str]:
     """The file appears once no other stage uses the cards."""
-    parent = os.getppid()
-    while not os.path.exists(file) and os.getppid() == parent:
+    # On Windows the id never changes, and gpuenv's job object ends this process instead.
+    parent_id = int if os.name == "nt" else os.getppid
+    parent = parent_id()
+    while not os.path.exists(file) and parent_id() == parent:
         time.sleep(0.02)
     with open(file) as stream:
         return list(json.load(stream))
