@@ -222,6 +222,14 @@ class BinaryInterface(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RuntimeBreak(Entry):
+    library: str
+    function: str
+    first: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class KernelChoice(Entry):
     package: str
     libraries: tuple[str, ...]

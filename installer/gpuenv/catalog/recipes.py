@@ -36,6 +36,7 @@ class Recipes(GpuTables):
     load_variable = Section(entries.Variable)
     excuse = Section(entries.Excuse)
     binary_interface = Section(entries.BinaryInterface)
+    runtime_break = Section(entries.RuntimeBreak)
     kernel_choice = Section(entries.KernelChoice)
     system_library = Section(entries.SystemLibrary)
     package_set = Section(entries.PackageSet)

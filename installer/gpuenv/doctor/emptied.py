@@ -9,6 +9,7 @@ from gpuenv.environment.emptied import emptied_files
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.problem import BY_FIX, Problem, Repair
+from gpuenv.platform import PLATFORM
 from gpuenv.wording import counted
 
 
@@ -50,9 +51,10 @@ def _may_be_private(inspection: Inspection, dist: Distribution) -> bool:
 def _by_hand(inspection: Inspection, dist: Distribution) -> str:
     if inspection.environment.conda_owns(dist.name):
         return f"Run `conda install --force-reinstall -p {shlex.quote(str(inspection.prefix.path))}` with its package."
-    source = shlex.quote(location_of(dist) or f"{dist.name}=={dist.version}")
-    python = shlex.quote(str(inspection.prefix.interpreter))
-    command = f"uv pip install --python {python} --reinstall --no-cache --no-deps {source}"
+    source, python = location_of(dist) or f"{dist.name}=={dist.version}", str(inspection.prefix.interpreter)
+    command = PLATFORM.join_command(
+        ["uv", "pip", "install", "--python", python, "--reinstall", "--no-cache", "--no-deps", source]
+    )
     return f"Run `{command}`, with the index that it came from."
 
 

@@ -20,17 +20,20 @@ from gpuenv.doctor import (
     variables,
     workloads,
 )
+from gpuenv.doctor.dlls import needed as needed_dlls
+from gpuenv.doctor.dlls import runtimes
 from gpuenv.errors import Refusal
-from gpuenv.facts.inspection import Check, Inspection
+from gpuenv.facts.inspection import Check, Inspection, only_on
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK, known_as
 from gpuenv.host.system import System
-from gpuenv.model.activation import LIBRARY_PATH
+from gpuenv.model.platforms import WINDOWS
 from gpuenv.model.problem import IDS, Problem, Repair
 from gpuenv.model.vendors import CPU
 from gpuenv.plan.model import Plan
 from gpuenv.plan.planner import plan_for
 from gpuenv.plan.repairs import repairing
+from gpuenv.platform import PLATFORM
 from gpuenv.solve.search import solve
 
 CHECKS: list[Check] = [
@@ -43,6 +46,7 @@ CHECKS: list[Check] = [
     *workloads.CHECKS,
     *kernel_choice.CHECKS,
     *needed.CHECKS,
+    *only_on(WINDOWS, *needed_dlls.CHECKS, *runtimes.CHECKS),
     *base_stack.CHECKS,
     *jit.CHECKS,
     *packages.CHECKS,
@@ -95,7 +99,7 @@ def with_honest_remedy(problem: Problem, inspection: Inspection) -> Problem:
 def _by_hand(repair: Repair) -> str:
     """Where the cure is a variable, the user can set it without gpuenv."""
     steps = [
-        *(f"put {folder} on {LIBRARY_PATH}" for folder in repair.library_folders),
+        *(f"put {folder} on {PLATFORM.LAYOUT.library_variable}" for folder in repair.library_folders),
         *(f"take {entry} out of {name}" for name, entry in repair.drops),
         *(f"set {name}={value}" if value else f"unset {name}" for name, value in repair.sets),
     ]

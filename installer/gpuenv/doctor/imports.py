@@ -70,8 +70,12 @@ def _way_around(folder: Path, inspection: Inspection) -> tuple[Repair | None, st
     for entry in inspection.entries("PYTHONPATH"):
         if Path(os.path.realpath(entry)) == folder:
             return Repair(drops=(("PYTHONPATH", entry),)), DROP_REMEDY
-    user_base = inspection.variables.get("PYTHONUSERBASE") or f"{inspection.variables.get('HOME')}/.local"
-    if folder.is_relative_to(os.path.realpath(user_base)):
+    variables = inspection.variables
+    usual = (f"{variables.get('HOME')}/.local", f"{variables.get('APPDATA')}/Python")
+    if any(
+        folder.is_relative_to(os.path.realpath(base))
+        for base in (variables.get("PYTHONUSERBASE") or usual[0], usual[1])
+    ):
         return Repair(sets=(("PYTHONNOUSERSITE", "1"),)), f"{BY_FIX} to leave your own site-packages out at activation."
     return None, f"Remove that copy from {folder}, or the .pth line that puts the folder first."
 

@@ -22,7 +22,7 @@ def picked_libraries(inspection: Inspection) -> Iterator[Problem]:
             for gpu in inspection.targets
             if archs.is_sm(gpu) and archs.sm_number(gpu) >= archs.sm_number(choice.oldest)
         ]
-        picked = [library for library in extension.libraries if matches(str(library.path), choice.libraries)]
+        picked = [library for library in extension.libraries if matches(library.path.as_posix(), choice.libraries)]
         yield from _without_code(extension, picked, gpus, choice.advice)
 
 

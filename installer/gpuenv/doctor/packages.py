@@ -2,7 +2,6 @@
 
 import functools
 import operator
-import shlex
 from collections.abc import Iterable, Iterator
 
 from packaging.requirements import Requirement
@@ -18,8 +17,10 @@ from gpuenv.facts.reports import has_source, is_published, rebuild_command, vers
 from gpuenv.facts.wheels import facts_of_binaries
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model import archs
+from gpuenv.model.platforms import LINUX
 from gpuenv.model.problem import BY_FIX, Problem, Repair, Severity
 from gpuenv.model.vendors import BACKEND_OF
+from gpuenv.platform import PLATFORM
 from gpuenv.rules.code import PTX
 from gpuenv.rules.fit import misfits, unserved_gpus
 from gpuenv.rules.lines import line_of
@@ -42,6 +43,11 @@ def _in_place_of(inspection: Inspection, dist: Distribution, replaced: tuple[str
     return again and again | Repair(replace=replaced)
 
 
+def in_its_own_place(inspection: Inspection, dist: Distribution) -> Repair | None:
+    """The repair that installs the same release again."""
+    return _in_place_of(inspection, dist, (dist.name,))
+
+
 @functools.lru_cache(maxsize=1)
 def framework_needs(inspection: Inspection) -> tuple[set[str], list[Requirement]]:
     roots = [Requirement(_NAME)] if _NAME in inspection.distributions else []
@@ -54,7 +60,7 @@ def overlaps(inspection: Inspection) -> Iterator[Problem]:
         both = [inspection.distributions[name] for name in pair]
         keep = _one_to_keep(inspection, both)
         repair = _in_place_of(inspection, keep, pair) if keep else None
-        pip = f"{shlex.quote(str(inspection.prefix.interpreter))} -m pip"
+        pip = PLATFORM.join_command([str(inspection.prefix.interpreter), "-m", "pip"])
         remedy = f"Run `{pip} uninstall {' '.join(pair)}`, then install the one that you need."
         if keep and repair:
             remedy = f"{BY_FIX} to remove both and reinstall {keep.name}."
@@ -144,7 +150,7 @@ def lost_libraries(inspection: Inspection) -> Iterator[Problem]:
     installed = inspection.installed
     if installed and not installed.conda_owned and inspection.backend in (None, installed.backend):
         yield from _lost_files(inspection)
-        yield from _lost_wheels(inspection)
+        yield from _lost_wheels(inspection) if inspection.host.platform == LINUX else ()
 
 
 def _lost_files(inspection: Inspection) -> Iterator[Problem]:
@@ -153,22 +159,28 @@ def _lost_files(inspection: Inspection) -> Iterator[Problem]:
             continue
         dist = inspection.distributions[name]
         if lost := [file for file in libraries_of(dist) if not file.exists()]:
-            yield _damaged(f"{name} has lost files", f"{lost[0]} is missing", _in_place_of(inspection, dist, (name,)))
+            yield _damaged(f"{name} has lost files", f"{lost[0]} is missing", in_its_own_place(inspection, dist))
 
 
 def _lost_wheels(inspection: Inspection) -> Iterator[Problem]:
     """A wheel that is not installed matters only if the framework's libraries really lack something."""
-    absent = []
-    for need in framework_needs(inspection)[1]:
-        name = normalise(need.name)
-        if matches(name, inspection.recipes.names("gpu-stack")) and name not in inspection.distributions:
-            absent.append(need)
-    if not absent or not (unresolved := _unresolved(inspection)):
-        return
-    repairs = [reinstalling(inspection, need) for need in absent]
-    repair = functools.reduce(operator.or_, filter(None, repairs)) if all(repairs) else None
-    summary = f"{_NAME} needs {absent[0].name}, which is not installed"
-    yield _damaged(summary, f"the loader finds no {', '.join(unresolved)}", repair)
+    absent = absent_wheels(inspection)
+    if absent and (unresolved := _unresolved(inspection)):
+        summary = f"{_NAME} needs {absent[0].name}, which is not installed"
+        yield _damaged(summary, f"the loader finds no {', '.join(unresolved)}", bringing_back(inspection, absent))
+
+
+def absent_wheels(inspection: Inspection) -> list[Requirement]:
+    """The GPU wheels that the framework requires, and that are not installed."""
+    stack, unmet = inspection.recipes.names("gpu-stack"), framework_needs(inspection)[1]
+    return [
+        need for need in unmet if matches(name := normalise(need.name), stack) and name not in inspection.distributions
+    ]
+
+
+def bringing_back(inspection: Inspection, needs: list[Requirement]) -> Repair | None:
+    repairs = [reinstalling(inspection, need) for need in needs]
+    return functools.reduce(operator.or_, filter(None, repairs)) if repairs and all(repairs) else None
 
 
 def _unresolved(inspection: Inspection) -> list[str]:

@@ -48,11 +48,39 @@ def cpu_builds(inspection: Inspection) -> Iterator[Problem]:
         return
     for found in _on_gpus(inspection):
         signs = [variant.sign for variant in found.package.variants if variant.backend == inspection.backend]
-        if found.lacks_gpu_part and signs and not _was_asked_for_the_cpu(found, inspection):
+        if (
+            found.lacks_gpu_part
+            and signs
+            and not found.package.unavailable
+            and not _was_asked_for_the_cpu(found, inspection)
+        ):
             evidence = (f"{found} is installed, with no {signs[-1].removeprefix('*/').rstrip('*')}",)
             summary = f"{found.name} is a CPU build, and will not use the GPU"
             yield Problem(
                 "package-cpu-build", "warning", summary, evidence, _OTHER_VARIANT, _refit(found), (found.dist.name,)
+            )
+
+
+def without_gpu_builds(inspection: Inspection) -> Iterator[Problem]:
+    """A package whose GPU builds are for another system. Nothing here can change that."""
+    traits = inspection.host.traits
+    for found in _on_gpus(inspection):
+        is_recent = at_least(found.dist.version, found.package.floor or "0")
+        has_no_gpu_code = not (extension := inspection.extensions.get(found.dist.name)) or not extension.has_gpu_code
+        if (
+            found.package.unavailable
+            and is_recent
+            and has_no_gpu_code
+            and not _was_asked_for_the_cpu(found, inspection)
+        ):
+            summary, remedy = f"{found} will not use the GPU on {traits.title}", f"For the GPU, use {traits.way_out}."
+            yield Problem(
+                "package-cpu-build",
+                "warning",
+                summary,
+                (found.package.unavailable,),
+                remedy,
+                subjects=(found.dist.name,),
             )
 
 
@@ -280,6 +308,7 @@ def _loads_runtime_at_import(extension: Extension) -> bool:
 
 CHECKS = (
     cpu_builds,
+    without_gpu_builds,
     variants,
     unusable_releases,
     sent_to_the_cpu,

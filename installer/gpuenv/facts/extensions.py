@@ -9,15 +9,32 @@ from typing import NamedTuple
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.environment.distributions import Distribution, matches, source_folder
 from gpuenv.model.builds import Line
+from gpuenv.platform import PLATFORM
+from gpuenv.platform.layouts import WINDOWS
 from gpuenv.rules.lines import line_of_library
 from gpuenv.toolchain.binaries import embedded_targets
 from gpuenv.toolchain.elf import open_elf
+from gpuenv.toolchain.pe import open_pe
+
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd)$")
 
 
 class Library(NamedTuple):
     path: Path
     needed: tuple[str, ...]
     targets: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        """As others' lists of what they need spell it."""
+        return self.path.name.lower() if self.path.suffix == ".dll" else self.path.name
+
+    @property
+    def is_module(self) -> bool:
+        """Whether it is named as Python's extension modules are."""
+        if self.path.suffix in (".dll", ".pyd"):
+            return self.path.suffix == ".pyd"
+        return not self.name.startswith("lib") or bool(re.search(r"\.(cpython-|abi3)", self.name))
 
 
 @dataclass(frozen=True)
@@ -38,7 +55,7 @@ class Extension:
 
     @property
     def file_names(self) -> set[str]:
-        return {library.path.name for library in self.libraries}
+        return {library.name for library in self.libraries}
 
     def linking(self, patterns: Collection[str]) -> list[Library]:
         """Its libraries that need one of these from another package."""
@@ -48,19 +65,26 @@ class Extension:
 
 def libraries_of(dist: Distribution) -> list[Path]:
     """A distribution's shared libraries, those of an editable install included."""
-    files = [file for file in dist.files(".so") if re.search(r"\.so(\.\d+)*$", file.name)]
+    suffixes = (".dll", ".pyd") if is_on_windows(dist) else (".so",)
+    files = [file for suffix in suffixes for file in dist.files(suffix) if _LIBRARY.search(file.name)]
     if (source := source_folder(dist)) and source[1]:
-        files += [file for pattern in ("*.so", "[!.]*/*.so", "[!.]*/*/*.so") for file in source[0].glob(pattern)]
+        patterns = (f"{folders}*{suffix}" for suffix in suffixes for folders in ("", "[!.]*/", "[!.]*/*/"))
+        files += [file for pattern in patterns for file in source[0].glob(pattern)]
     return files
+
+
+def is_on_windows(dist: Distribution) -> bool:
+    """Whether it lies in an environment of Windows. A wheel may hold the libraries of several systems."""
+    return PLATFORM.LAYOUT is WINDOWS or dist.info.parent.match(WINDOWS.site_pattern)
 
 
 def read_extension(dist: Distribution, recipes: Recipes) -> Extension:
     """Libraries that are missing or damaged are left out."""
-    libraries = []
+    libraries, open_binary = [], open_pe if is_on_windows(dist) else open_elf
     for path in libraries_of(dist):
-        with open_elf(path) as elf:
-            if elf:
-                libraries.append(Library(path, tuple(elf.needed()), embedded_targets(elf)))
+        with open_binary(path) as binary:
+            if binary:
+                libraries.append(Library(path, tuple(binary.needed()), embedded_targets(binary)))
     needed = {name for library in libraries for name in library.needed}
     runtimes = {name: line for name in sorted(needed) if (line := line_of_library(name, recipes))}
     return Extension(dist, tuple(libraries), runtimes)
@@ -82,8 +106,8 @@ def wheel_library_folders(site: Path, recipes: Recipes) -> list[Path]:
 
 def loaded_at_import(extension: Extension) -> list[Library]:
     """A package's extension modules, and its own libraries that those link. The rest may never be loaded."""
-    by_name = {library.path.name: library for library in extension.libraries}
-    pending = [name for name in by_name if not name.startswith("lib") or re.search(r"\.(cpython-|abi3)", name)]
+    by_name = {library.name: library for library in extension.libraries}
+    pending = [name for name, library in by_name.items() if library.is_module]
     reached: dict[str, Library] = {}
     while pending:
         if (name := pending.pop()) in by_name and name not in reached:

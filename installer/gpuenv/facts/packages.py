@@ -119,4 +119,4 @@ def _is_gpu_build(name: str, environment: Environment) -> bool:
 def _has(sign: str, dist: Distribution, environment: Environment) -> bool:
     if "/" not in sign:
         return any(matches(name, [sign]) for name in environment.distributions)
-    return any(matches(str(file), [sign]) for file in libraries_of(dist))
+    return any(matches(file.as_posix(), [sign]) for file in libraries_of(dist))

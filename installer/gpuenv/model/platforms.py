@@ -13,8 +13,6 @@ class Traits(NamedTuple):
     title: str
     markers: Mapping[str, str]
     """The values of requirements' markers there."""
-    library_names: str
-    """A regular expression for how the names of its shared libraries end."""
     has_glibc: bool = False
     wheel_tag: str = ""
     """The one platform tag of its wheels, where no glibc grades them."""
@@ -36,7 +34,6 @@ PLATFORMS: Mapping[PlatformName, Traits] = {
         LINUX,
         "Linux",
         {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"},
-        library_names=r"\.so(\.\d+)*$",
         has_glibc=True,
         edits_projects=True,
     ),
@@ -44,7 +41,6 @@ PLATFORMS: Mapping[PlatformName, Traits] = {
         WINDOWS,
         "Windows",
         {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt", "platform_machine": "AMD64"},
-        library_names=r"(?i)\.(dll|pyd)$",
         wheel_tag="win_amd64",
         uv_platform="x86_64-pc-windows-msvc",
         no_compiler="that takes Microsoft's compiler, which gpuenv does not set up",

@@ -15,10 +15,10 @@ IDS = tuple(
     cuda-init-failed driver-slow
     amd-driver-absent intel-driver-absent intel-userland small-bar device-missing device-no-access
     gpu-unknown gpu-unsupported known-bad gpu-changed driver-changed
-    import-shadowed package-twice placeholder-package package-damaged
+    vc-runtime import-shadowed package-twice placeholder-package package-damaged
     torch-damaged torch-wrong-backend driver-too-old torch-no-code
-    package-cpu-build package-wrong-backend package-no-code package-dependency library-missing
-    base-stack-clash executable-stack
+    package-cpu-build package-wrong-backend package-no-code package-dependency library-missing function-missing
+    base-stack-clash executable-stack openmp-twice
     packages-overlap torch-dependency companion-mismatch extension-wrong-gpu bundle-wrong-gpu wsl-bridge
     stub-library library-shadowed libstdcxx-too-old hsa-override-stale mask-hides-gpus igpu-first
     stray-toolkit toolkit-variable-wrong devel-unexpanded nvcc-parts-differ toolkit-partial

@@ -11,6 +11,7 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.model import archs
 from gpuenv.model.vendors import BackendName
 from gpuenv.toolchain.elf import Data, Elf, open_elf
+from gpuenv.toolchain.pe import Pe
 
 PTX_BACKEND: BackendName = "cuda"
 _EM_CUDA, _EM_AMDGPU = 190, 224
@@ -64,7 +65,7 @@ def library_targets(path: Path) -> tuple[str, ...]:
         return tuple(target for target in embedded_targets(elf) if not target.startswith("compute_")) if elf else ()
 
 
-def embedded_targets(elf: Elf) -> tuple[str, ...]:
+def embedded_targets(elf: Elf | Pe) -> tuple[str, ...]:
     """The targets that this file holds native code for, followed by `compute_NN` for its PTX."""
     found = {*fatbin_targets(elf.data, *elf.span(".nv_fatbin")), *bundle_targets(elf.data, *elf.span(".hip_fatbin"))}
     native = archs.oldest_first(filter(archs.CANONICAL.fullmatch, found))

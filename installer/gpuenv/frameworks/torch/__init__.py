@@ -15,6 +15,8 @@ class Torch:
     entry_points: tuple[str, ...] = (
         *(f"torch/lib/libtorch_{part}.so" for part in ("global_deps", "cuda", "hip", "python")),
         "torch/_C.*so",
+        "torch/_C.*pyd",
+        "torch/lib/*.dll",
     )
     verify_child = Path(__file__).with_name("verify_child.py")
     bytecode_child = Path(__file__).with_name("bytecode_child.py")

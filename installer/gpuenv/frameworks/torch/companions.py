@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpuenv.environment.conda_records import owner_of
-from gpuenv.environment.distributions import Distribution, allows, normalise, source_folder
+from gpuenv.environment.distributions import Distribution, allows, matches, normalise, source_folder
 from gpuenv.facts.extensions import Extension, Library, wheel_library_folders
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import has_source, rebuild_command
@@ -17,10 +17,12 @@ from gpuenv.model.vendors import CPU
 from gpuenv.rules.lines import line_of
 from gpuenv.rules.pins import pin_of
 from gpuenv.toolchain.elf import open_elf
+from gpuenv.toolchain.pe import exports_of, imports_of
 from gpuenv.versions import major_minor, major_of
 from gpuenv.wording import counted
 
-LIBRARY_NAMES = ("libtorch.so", "libtorch_*.so", "libc10.so", "libc10_*.so")
+_DLL_NAMES = ("torch.dll", "torch_*.dll", "c10.dll", "c10_*.dll")
+LIBRARY_NAMES = ("libtorch.so", "libtorch_*.so", "libc10.so", "libc10_*.so", *_DLL_NAMES)
 _SYMBOL = re.compile(r"_ZNK?(3c10|2at|5torch|6caffe2)")
 
 
@@ -35,6 +37,7 @@ def companions(inspection: Inspection) -> Iterator[Problem]:
         evidence = [*_unmet(inspection, dist, torch), *_other_build(dist, torch), *_out_of_step(inspection, dist)]
         if name in tied and (extension := inspection.extensions.get(name)):
             evidence += [*_other_runtime(inspection, extension, torch), *_missing_symbols(inspection, extension)]
+            evidence += _missing_functions(inspection, extension)
         if evidence:
             yield _mismatch(inspection, dist, torch, evidence, "error" if name in tied else "warning")
 
@@ -55,7 +58,7 @@ def _mismatch(
 
 
 def _clues(evidence: Iterable[str]) -> tuple[str, ...]:
-    return tuple(re.findall(r"_Z\w+|lib[\w-]+\.so[.\d]*", " ".join(evidence)))
+    return tuple(re.findall(r"_Z\w+|lib[\w-]+\.so[.\d]*|\?[\w?@$]+", " ".join(evidence)))
 
 
 def _other_variant(inspection: Inspection, dist: Distribution) -> Repair | None:
@@ -154,6 +157,30 @@ def _missing_symbols(inspection: Inspection, extension: Extension) -> Iterator[s
         return
     if missing := sorted(name for name in wanted if name.encode() not in offered):
         yield f"it needs {counted(len(missing), 'symbol')} that this torch lacks, such as {missing[0][:120]}"
+
+
+def _missing_functions(inspection: Inspection, extension: Extension) -> Iterator[str]:
+    """A DLL says from which of torch's DLLs it takes each function. Its parts for a GPU may be optional."""
+    assert inspection.site
+    folder, own = inspection.site / "torch/lib", extension.file_names
+    linking = [library for library in extension.linking(_DLL_NAMES) if _is_for_this_torch(library.path, inspection)]
+    absent = []
+    for library in linking:
+        wanted = {dll: names for dll, names in imports_of(library.path).items() if matches(dll, _DLL_NAMES)}
+        absent.append([dll for dll in wanted if dll not in own and not (folder / dll).exists()])
+        for dll in wanted.keys() - own:
+            offered = _exports(folder / dll, inspection)
+            if offered is not None and (missing := sorted(set(wanted[dll]) - offered)):
+                count = counted(len(missing), "function")
+                yield f"{library.path.name} needs {count} that this torch's {dll} lacks, such as {missing[0][:120]}"
+    if absent and all(absent):
+        yield f"{linking[0].path.name} needs {absent[0][0]}, which this torch does not have"
+
+
+@functools.lru_cache(maxsize=8)
+def _exports(dll: Path, inspection: Inspection) -> frozenset[str] | None:
+    """Remembered for one inspection, since a repair replaces the file."""
+    return exports_of(dll)
 
 
 def _symbols_wanted_of_torch(libraries: list[Library]) -> set[str]:

@@ -85,9 +85,10 @@ def _text_constants(module: Path) -> dict[str, str]:
 
 def _compiled_archs(site: Path) -> tuple[str, ...] | None:
     """torch's own arch list. The fat binaries would overstate it, since a few kernels add targets."""
+    files = [site / "torch/lib" / name for name in ("libtorch_python.so", "torch_python.dll")]
     try:
         with (
-            (site / "torch/lib/libtorch_python.so").open("rb") as stream,
+            next(filter(Path.exists, files), files[0]).open("rb") as stream,
             mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as library,
         ):
             found = _ARCH_LIST.search(library) or _ONE_ARCH.search(library)
