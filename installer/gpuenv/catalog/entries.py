@@ -225,6 +225,7 @@ class BinaryInterface(Entry):
 class RuntimeBreak(Entry):
     library: str
     function: str
+    unless: str
     first: str
     reason: str
 

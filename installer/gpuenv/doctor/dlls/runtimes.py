@@ -48,7 +48,8 @@ def _outgrown(libraries: list[Path], inspection: Inspection) -> Iterator[Problem
     """Most of what a newer compiler builds works all the same. The recipes know the step at which it does not."""
     search, quirk = search_in(inspection), inspection.recipes.runtime_break["vc-runtime"]
     for library in libraries:
-        if quirk.function not in search.imports(library).get(quirk.library, ()):
+        called = search.imports(library).get(quirk.library, ())
+        if quirk.function not in called or quirk.unless in called:
             continue
         copy = next(iter(search.copies(quirk.library, library)), None)
         with open_pe(library) as built, open_pe(copy or library) as runtime:
