@@ -154,7 +154,6 @@ SYSTEMS_OWN = re.compile(
     r"|signal\.SIG(HUP|KILL|PIPE|ALRM|BREAK)"
     r"|(import|from) (fcntl|grp|pwd|resource|msvcrt|winreg|gpuenv\.platform\.(posix|windows)\w*)"
 )
-NOT_YET_PORTED = ("doctor.loading",)
 
 
 def systems_own_in(tree):
@@ -169,8 +168,7 @@ def test_only_the_platform_folder_asks_which_system_this_is():
     asking = {
         (name, text)
         for name, tree in MODULES.items()
-        if not name.startswith(("platform", "activation.templates", *NOT_YET_PORTED))
-        and not name.endswith(("_child", "_probe"))
+        if not name.startswith(("platform", "activation.templates")) and not name.endswith(("_child", "_probe"))
         for text in systems_own_in(tree)
     }
     assert asking == set()

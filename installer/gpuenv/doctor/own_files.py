@@ -1,5 +1,6 @@
 """What gpuenv itself left in the environment."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -103,7 +104,7 @@ def pending_drops(inspection: Inspection) -> Iterator[Problem]:
         return
     drops = inspection.state.activation.drops.items()
     if still := tuple(
-        f"{e} is on {name}" for name, entries in drops for e in entries if e in environ.get(name, "").split(":")
+        f"{e} is on {name}" for name, entries in drops for e in entries if e in environ.get(name, "").split(os.pathsep)
     ):
         summary = "only activation can take the shadowing libraries off the library path"
         yield Problem("activation-needed", "info", summary, still, "Activate the environment, or use `gpuenv run`.")

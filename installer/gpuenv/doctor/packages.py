@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 
@@ -159,7 +160,8 @@ def _lost_files(inspection: Inspection) -> Iterator[Problem]:
             continue
         dist = inspection.distributions[name]
         if lost := [file for file in libraries_of(dist) if not file.exists()]:
-            yield _damaged(f"{name} has lost files", f"{lost[0]} is missing", in_its_own_place(inspection, dist))
+            problem = _damaged(f"{name} has lost files", f"{lost[0]} is missing", in_its_own_place(inspection, dist))
+            yield replace(problem, clues=tuple(file.name.lower() for file in lost if file.suffix == ".dll"))
 
 
 def _lost_wheels(inspection: Inspection) -> Iterator[Problem]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 LAYOUT = POSIX
 STOP_SIGNALS: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 UNAVAILABLE: tuple[str, ...] = ()
+CAN_FORK = True
 HAS_LINKS = True
 _PR_SET_PDEATHSIG = 1
 

@@ -27,6 +27,7 @@ class Platform(Protocol):
     """Those that ask a program to end, which a change answers by rolling back."""
     UNAVAILABLE: tuple[str, ...]
     """The features that gpuenv refuses here."""
+    CAN_FORK: bool
     HAS_LINKS: bool
     """Whether every user may make symbolic links."""
 

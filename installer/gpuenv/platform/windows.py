@@ -36,6 +36,7 @@ users_of = windows_files.users_of
 LAYOUT = WINDOWS
 STOP_SIGNALS: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
 UNAVAILABLE: tuple[str, ...] = ("conda", "packs", "bundles", "self-update")
+CAN_FORK = False
 HAS_LINKS = False
 _ESCAPE_SEQUENCES = 0x4
 _MACHINES = {"win-amd64": "x86_64", "win-arm64": "aarch64", "win32": "x86"}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.doctor.examination import examine, inspect
+from gpuenv.environment.embedded import embedded_python
 from gpuenv.environment.facts import Environment, read_environment, with_import_path
 from gpuenv.environment.interpreters import running_interpreter
 from gpuenv.environment.pip_config import pip_settings
@@ -34,7 +35,8 @@ def gather(path: Path, goal: Goal, system: System, *, reset: bool = False, ignor
     _note_secrets_in_settings(path, system.environ)
     recipes, environment = load_recipes(), read_environment(path, ignore_state=ignore_state)
     # conda's own cloning rewrites its scripts.
-    origin = moved_from(environment.prefix, environment.state) if environment.prefix.kind == "venv" else None
+    can_move = environment.prefix.kind == "venv" or embedded_python(path)
+    origin = moved_from(environment.prefix, environment.state) if can_move else None
     if origin and environment.state:
         environment = replace(environment, state=relocated(environment.state, path))
     toolchain = environment.toolchain

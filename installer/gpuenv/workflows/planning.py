@@ -1,6 +1,5 @@
 """The plan for each command that changes an environment."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ from gpuenv.plan.conda_first import lacks_conda_packages, with_conda_first
 from gpuenv.plan.model import Plan
 from gpuenv.plan.planner import plan_for
 from gpuenv.plan.repairs import repairing
+from gpuenv.platform import PLATFORM
 from gpuenv.privacy import without_credentials
 from gpuenv.progress import SILENT, Progress
 from gpuenv.solve.search import Depth, solve
@@ -70,7 +70,7 @@ def _command_for_another_stack(situation: Situation, depth: Depth) -> str | None
     release = (state.build or "").partition("+")[0]
     pins_itself = any(found.name == FRAMEWORK.name and found.specifier for found in situation.requirements)
     words = [*situation.goal.typed, *(["--torch", release] if release and not pins_itself else [])]
-    return f"gpuenv install {without_credentials(shlex.join(words))}"
+    return f"gpuenv install {without_credentials(PLATFORM.join_command(words))}"
 
 
 def _stack_of(state: State) -> tuple[object, ...]:

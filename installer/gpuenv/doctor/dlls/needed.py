@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from gpuenv.doctor.dlls.runtimes import vc_runtime_problem
 from gpuenv.doctor.dlls.search import Gap, Search, search_in
 from gpuenv.doctor.loader import entry_points, library_folders
 from gpuenv.doctor.packages import absent_wheels, bringing_back, framework_needs, in_its_own_place
@@ -28,7 +29,7 @@ def in_the_framework(inspection: Inspection) -> Iterator[Problem]:
         for gap in _without_other_checks(search.gaps(entry_points(inspection)), inspection)
         if gap.functions or own.isdisjoint(search.owners[file] for file in search.listed(gap.dll))
     ]
-    yield from problems_of(FRAMEWORK.name, gaps, "error", inspection)
+    yield from _problems_of(FRAMEWORK.name, gaps, "error", inspection)
 
 
 def in_packages(inspection: Inspection) -> Iterator[Problem]:
@@ -38,7 +39,7 @@ def in_packages(inspection: Inspection) -> Iterator[Problem]:
         by_module = [_gaps_of(module, search, inspection) for module in _modules_for_a_gpu(extension, inspection)]
         if by_module and all(by_module):
             is_sure = name in inspection.recipes.packages_by_name or extension.linking(FRAMEWORK.library_names)
-            yield from problems_of(name, min(by_module, key=len), "error" if is_sure else "warning", inspection)
+            yield from _problems_of(name, min(by_module, key=len), "error" if is_sure else "warning", inspection)
 
 
 def _modules_for_a_gpu(extension: Extension, inspection: Inspection) -> list[Path]:
@@ -66,7 +67,14 @@ def _without_other_checks(gaps: Iterable[Gap], inspection: Inspection) -> list[G
     return [gap for gap in gaps if not matches(gap.dll, others)]
 
 
-def problems_of(name: str, gaps: list[Gap], severity: Severity, inspection: Inspection) -> Iterator[Problem]:
+def problem_behind(gaps: list[Gap], name: str, inspection: Inspection) -> Problem:
+    """The finding for an import of this distribution that has failed over these gaps."""
+    if of_the_runtime := [gap for gap in gaps if matches(gap.dll, inspection.recipes.names("vc-runtime"))]:
+        return vc_runtime_problem(of_the_runtime, inspection)
+    return next(_problems_of(name, gaps, "error", inspection))
+
+
+def _problems_of(name: str, gaps: list[Gap], severity: Severity, inspection: Inspection) -> Iterator[Problem]:
     """One for the DLLs that this distribution does not find, and one for the functions."""
     label = f"{name} {inspection.distributions[name].version}"
     if absent := [gap for gap in gaps if not gap.functions]:

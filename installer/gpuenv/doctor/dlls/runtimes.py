@@ -39,7 +39,7 @@ def vc_runtime_problem(gaps: list[Gap], inspection: Inspection) -> Problem:
     firsts = list({gap.dll: gap for gap in reversed(gaps)}.values())
     is_absent = not all(gap.functions for gap in firsts)
     summary = f"the Visual C++ runtime is {'missing' if is_absent else 'too old'}"
-    clues = tuple(gap.functions[0] if gap.functions else gap.dll for gap in firsts)
+    clues = tuple(gap.cause for gap in firsts)
     remedy = _remedy(None if is_absent else firsts[0].found, inspection)
     return Problem("vc-runtime", "error", summary, tuple(map(str, firsts)), remedy, clues=clues)
 

@@ -7,8 +7,8 @@ in the environment may be the one, and a gap is reported only if no copy would d
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from gpuenv.activation.hook import HOOK_FILE
@@ -27,6 +27,11 @@ class Gap(NamedTuple):
     functions: tuple[str, ...] = ()
     """Those that `found` lacks. With none, the DLL itself is not found."""
     found: Path | None = None
+
+    @property
+    def cause(self) -> str:
+        """The name of what is missing."""
+        return self.functions[0] if self.functions else self.dll
 
     def __str__(self) -> str:
         if self.functions:
@@ -105,6 +110,22 @@ class Search:
                     pending.append(copies[0])
         return gaps
 
+    def behind_failure(self, unloaded: str, packages: Sequence[str]) -> list[Gap]:
+        """The gaps of the file or extension module that did not load. It is the last package's, if several have one."""
+        name = PureWindowsPath(unloaded).name.lower()
+        is_file = "." in name
+        files = self.listed(name) if is_file else [file for file in self.owners if _is_module(file, name)]
+        for package in (*reversed(packages), None):
+            if own := [file for file in files if package in (None, self.owners[file]) and file.exists()]:
+                return self.gaps(own) or self.gaps(own, has_failed=True)
+        if not is_file:
+            return []
+        # It may have been asked for by its bare name.
+        copies = self.copies(name)
+        if copies and self._is_searched(copies[0], self._inspection.prefix.interpreter):
+            return self.gaps(copies[:1], has_failed=True)
+        return [Gap(self._inspection.prefix.interpreter, name, found=next(iter(copies), None))]
+
     def _judged(self, need: Gap, copies: list[Path], has_failed: bool) -> Iterator[Gap]:
         if not copies:
             yield need._replace(functions=())
@@ -130,6 +151,10 @@ class Search:
         if owner and owner in (self.owners.get(importer), installed and installed.package):
             return True
         return copy.parent in (importer.parent, *self.usual_folders, *self.added_folders)
+
+
+def _is_module(file: Path, name: str) -> bool:
+    return file.suffix == ".pyd" and file.name.lower().partition(".")[0] == name
 
 
 def _files_in(folder: Path) -> dict[str, Path]:

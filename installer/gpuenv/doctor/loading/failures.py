@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuenv.catalog.entries import BinaryInterface
+from gpuenv.doctor.dlls.search import Gap, search_in
 from gpuenv.doctor.loader import library_folders
 from gpuenv.doctor.loading.modules import Owners
 from gpuenv.doctor.loading.probes import Probe, asked_for, has_working_gpu
@@ -16,10 +17,13 @@ from gpuenv.doctor.loading.tracebacks import Missing, Trace, read_trace
 from gpuenv.environment.distributions import matches, normalise
 from gpuenv.facts.extensions import libraries_of
 from gpuenv.facts.inspection import Inspection
+from gpuenv.platform import PLATFORM
 from gpuenv.rules.ranges import within
 from gpuenv.toolchain.elf import open_elf
 
 _ABOUT_A_GPU = re.compile(r"(?i)\b(gpus?|driver|accelerator|devices?)\b")
+_KILLED = -9
+"""The status with which Linux ends a program for want of memory."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Failure:
     notes: tuple[str, ...] = ()
     is_command: bool = False
     """The user's command ended with it."""
+    gaps: tuple[Gap, ...] = ()
+    """What the DLL that did not load lacks."""
 
     @property
     def raiser(self) -> str | None:
@@ -53,7 +59,8 @@ class Failure:
         """Its real last lines, and the signal that ended it."""
         said = self.trace.last_lines
         if self.status < 0:
-            return (*said, f"it was killed by a signal: {signal.strsignal(-self.status)}")
+            how = "was killed by a signal" if -self.status < signal.NSIG else "crashed"
+            return (*said, f"it {how}: {PLATFORM.describe_crash(self.status)}")
         return said or (f"it exited with status {self.status}",)
 
     @property
@@ -63,9 +70,9 @@ class Failure:
             quoted = f"'{missing.name}'"  # A bare `float` would be found in any log.
             return quoted if any(quoted in line for line in self.trace.errors) else missing.name
         if self.status < 0:
-            return str(signal.strsignal(-self.status))
+            return PLATFORM.describe_crash(self.status)
         last = (self.trace.errors or self.lines)[-1]
-        return max(re.split(r"\S*/\S*|\d+(?:\.\d+)+", last), key=len).strip()
+        return max(re.split(r"\S*[/\\]\S*|\d+(?:\.\d+)+", last), key=len).strip()
 
 
 def failure_of(result: Result, inspection: Inspection, owners: Owners) -> Failure:
@@ -81,6 +88,8 @@ def failure_of(result: Result, inspection: Inspection, owners: Owners) -> Failur
 def attributed(failure: Failure, inspection: Inspection, owners: Owners) -> Failure:
     """The failure, with the distributions that its traceback and its message name."""
     trace = failure.trace
+    if trace.missing and trace.missing.kind == "dll":
+        return _with_gaps(failure, trace.missing.name, inspection, owners)
     files = [frame.file for frame in trace.frames]
     if trace.missing and trace.missing.kind == "symbol":
         files.append(trace.missing.place)
@@ -89,6 +98,23 @@ def attributed(failure: Failure, inspection: Inspection, owners: Owners) -> Fail
     lacking = _owner_of(trace.missing, inspection, owners) if trace.missing else None
     failure = replace(failure, chain=chain, lacking=lacking)
     return failure if trace.missing else _with_outgrown_binary(failure, inspection)
+
+
+def _with_gaps(failure: Failure, unloaded: str, inspection: Inspection, owners: Owners) -> Failure:
+    """The import tables tell what Windows does not."""
+    failure = attributed(replace(failure, trace=failure.trace._replace(missing=None)), inspection, owners)
+    search = search_in(inspection)
+    if not (gaps := search.behind_failure(unloaded, failure.chain)):
+        return failure
+    first = gaps[0]
+    missing = (
+        Missing("symbol", first.functions[0], str(first.importer)) if first.functions else Missing("library", first.dll)
+    )
+    chain = tuple(filter(None, [search.owners.get(first.importer)])) if not failure.chain else failure.chain
+    lacking = search.owners.get(first.found) if first.found and first.functions else None
+    return replace(
+        failure, trace=failure.trace._replace(missing=missing), chain=chain, lacking=lacking, gaps=tuple(gaps)
+    )
 
 
 def _owner_of(missing: Missing, inspection: Inspection, owners: Owners) -> str | None:
@@ -143,7 +169,7 @@ def excuse_for(failure: Failure, refused: str, inspection: Inspection) -> str | 
     missing, said = failure.trace.missing, "\n".join(failure.trace.errors or failure.lines).lower()
     if missing:
         return _excuse_for_missing(failure, missing, inspection)
-    if failure.status == -signal.SIGKILL:
+    if failure.status == _KILLED:
         return "more memory than is free"
     if wants := _excuse_in(said, inspection):
         return wants
@@ -154,7 +180,7 @@ def _excuse_in(said: str, inspection: Inspection) -> str | None:
     for excuse in inspection.recipes.excuse.values():
         if any(message.lower() in said for message in excuse.messages):
             return excuse.wants
-    if not has_working_gpu(inspection) and _ABOUT_A_GPU.search(re.sub(r"\S*/\S*", "", said)):
+    if not has_working_gpu(inspection) and _ABOUT_A_GPU.search(re.sub(r"\S*[/\\]\S*", "", said)):
         return "a GPU"
     return None
 

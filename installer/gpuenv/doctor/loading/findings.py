@@ -1,10 +1,12 @@
 """Turn failures into findings. Where a rule explains a failure, the two are one finding."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from gpuenv.doctor import logs, needed
+from gpuenv.doctor.dlls.needed import problem_behind
 from gpuenv.doctor.examination import with_honest_remedy
 from gpuenv.doctor.loading.failures import Failure
 from gpuenv.doctor.loading.movable import movable
@@ -20,7 +22,7 @@ from gpuenv.wording import some_of
 _BREAK_A_PACKAGE = (
     *("import-shadowed", "package-twice", "placeholder-package", "package-damaged", "packages-overlap"),
     *(f"{FRAMEWORK.name}-damaged", "package-wrong-backend", "package-dependency", "base-stack-clash"),
-    *("executable-stack", "companion-mismatch"),
+    *("executable-stack", "companion-mismatch", "function-missing"),
 )
 _SEARCH_PATHS = (LIBRARY_PATH, "LD_PRELOAD", "PYTHONPATH")
 _ENTRIES_TRIED = 4
@@ -60,6 +62,8 @@ def _explaining(problems: Sequence[Problem], failure: Failure, inspection: Inspe
     usual = logs.usual_findings(said, inspection.recipes)
     for problem in problems:
         is_about_it = not set(problem.subjects).isdisjoint((failure.raiser, failure.lacking))
+        if any(gap.cause in problem.clues for gap in failure.gaps):
+            return problem
         if problem.severity == "info":
             if is_about_it and _misses_the_same(problem, failure):
                 return problem
@@ -77,7 +81,7 @@ def _follows_from(problem: Problem, failure: Failure, usual: set[str], is_about_
     missing = failure.trace.missing
     if is_about_it and problem.id in _BREAK_A_PACKAGE:
         return True
-    if missing and missing.kind == "library":  # A rule about another library explains nothing.
+    if failure.gaps or (missing and missing.kind == "library"):  # A rule about another library explains nothing.
         return False
     if missing and missing.kind == "symbol" and failure.lacking in problem.subjects:
         return True
@@ -112,6 +116,8 @@ def _who(failure: Failure, inspection: Inspection) -> Iterator[str]:
 
 def _own_finding(failure: Failure, inspection: Inspection) -> Problem:
     missing = failure.trace.missing
+    if failure.gaps and failure.raiser:
+        return problem_behind(list(failure.gaps), failure.raiser, inspection)
     if missing and missing.kind == "library" and failure.raiser:
         return _library_missing(failure.raiser, missing.name, inspection)
     summary = f"{failure.what} fails"
@@ -189,5 +195,5 @@ def _may_shadow(entry: str, inspection: Inspection) -> bool:
 
 
 def _without(variables: Mapping[str, str], name: str, entries: list[str]) -> dict[str, str]:
-    kept = [entry for entry in variables[name].split(":") if entry not in entries]
-    return {**variables, name: ":".join(kept)}
+    kept = [entry for entry in variables[name].split(os.pathsep) if entry not in entries]
+    return {**variables, name: os.pathsep.join(kept)}

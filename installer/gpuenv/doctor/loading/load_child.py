@@ -29,15 +29,18 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 _CHANGES = {"os.mkdir": 0, "os.remove": 0, "os.rmdir": 0, "os.rename": 1, "os.symlink": 1, "os.link": 1}
 _LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname")
 _WATCHED = frozenset(("open", "socket.connect", *_CHANGES, *_LOOKUPS))
-_LOCAL = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::", os.uname().nodename)
+_LOCAL = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
+_IS_WINDOWS = sys.platform == "win32"
 _WORTH_REPEATING_S = 0.5
+_MOST_DLLS = 4096
 
 
 class Guard:
     """Refuses the network, and writes into the environment, as an offline and read-only machine would."""
 
-    def __init__(self, folders: list[str]) -> None:
-        self._folders = tuple(os.path.join(folder, "") for folder in folders)
+    def __init__(self, folders: list[str], host_name: str) -> None:
+        self._folders = tuple(os.path.normcase(os.path.join(folder, "")) for folder in folders)
+        self._host_name = host_name.lower()
         self.refused = ""
 
     def check(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -51,12 +54,12 @@ class Guard:
             self._reach(arguments[1][0])
 
     def _write(self, path: Any) -> None:
-        if not isinstance(path, int) and os.fsdecode(path).startswith(self._folders):
+        if not isinstance(path, int) and os.path.normcase(os.fsdecode(path)).startswith(self._folders):
             self.refused = "to write into the environment"
             raise PermissionError(13, "gpuenv's test writes nothing here", path)
 
     def _reach(self, host: Any) -> None:
-        if host not in _LOCAL:
+        if host not in _LOCAL and str(host).lower() != self._host_name:
             self.refused = "a network"
             raise OSError(101, "Network is unreachable")
 
@@ -122,8 +125,22 @@ def builtin_sha256() -> Any:
 
 def mapped_libraries() -> set[str]:
     """The shared libraries in this process."""
+    if _IS_WINDOWS:
+        return loaded_dlls()
     with contextlib.suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
         return {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line and ".so" in line}
+    return set()
+
+
+def loaded_dlls() -> set[str]:
+    with contextlib.suppress(ImportError, OSError):
+        import ctypes
+
+        kernel, size = ctypes.CDLL("kernel32"), ctypes.c_uint32()
+        modules, name = (ctypes.c_void_p * _MOST_DLLS)(), ctypes.create_unicode_buffer(1 << 15)
+        kernel.K32EnumProcessModules(ctypes.c_void_p(-1), modules, ctypes.sizeof(modules), ctypes.byref(size))
+        handles = map(ctypes.c_void_p, filter(None, modules))
+        return {name.value for handle in handles if kernel.GetModuleFileNameW(handle, name, len(name))}
     return set()
 
 
@@ -138,7 +155,7 @@ def module_files() -> set[str]:
 
 def settings() -> object:
     """What a package may set in order to change how the framework loads."""
-    return dict(os.environ), list(sys.path), sys.getdlopenflags()
+    return dict(os.environ), list(sys.path), getattr(sys, "getdlopenflags", int)()
 
 
 class Job:
@@ -218,7 +235,7 @@ def run_step(code: str, is_lenient: bool) -> None:
 def is_the_loaders(error: BaseException) -> bool:
     """Whether the dynamic loader refused a file."""
     signs = ("cannot open shared object file", "undefined symbol", "' not found", "failed to import", "size changed")
-    return any(sign in str(error) for sign in signs)
+    return any(sign in str(error) for sign in (*signs, "DLL load failed", "or one of its dependencies"))
 
 
 def load_one_of(extensions: list[str]) -> None:
@@ -263,14 +280,16 @@ def serve(queue: str, guard: Guard) -> None:
         for process in list(running):
             ended, status = os.waitpid(process, os.WNOHANG)
             if ended:
-                publish(running.pop(process), "status", b"%d" % status)
+                is_late = os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGALRM
+                code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                publish(running.pop(process), "status", b"" if is_late else b"%d" % code)
         time.sleep(0.01)
 
 
 def main(folder: str) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]
     job = Job(folder)
-    guard = Guard(job.facts["read_only"])
+    guard = Guard(job.facts["read_only"], job.facts["host_name"])
     Compiler(job.facts["compiled"], job.facts["cached"]).take_over()
     # A plain function, since Python raises some events millions of times.
     sys.addaudithook(lambda event, arguments: guard.check(event, arguments) if event in _WATCHED else None)

@@ -9,8 +9,9 @@ from pathlib import Path
 from gpuenv.environment.distributions import Distribution, matches, source_folder
 from gpuenv.facts.extensions import Library
 from gpuenv.toolchain.elf import open_elf
+from gpuenv.toolchain.pe import exports_of
 
-_CODE = re.compile(r"((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.so)(?:,|$)")
+_CODE = re.compile(r"((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))(?:,|$)")
 _IN_SITE = re.compile(r".*/(?:site|dist)-packages/(.+)")
 # What careless wheels install beside their package. Importing it may run anything.
 _STRAYS = (
@@ -31,7 +32,7 @@ _STRAYS = (
 
 def _code_in(dist: Distribution) -> list[str]:
     """Its Python files and extension modules, as paths with no suffix."""
-    lines = dist.record or [str(file).removeprefix(f"{dist.info.parent}/") for file in dist.files()]
+    lines = dist.record or [file.as_posix().removeprefix(f"{dist.info.parent.as_posix()}/") for file in dist.files()]
     return [found[1] for found in map(_CODE.match, lines) if found]
 
 
@@ -88,9 +89,14 @@ def extension_module(library: Library, dist: Distribution) -> str | None:
         return None
     *folders, file = library.path.relative_to(dist.info.parent).parts
     parts = [*folders, file.partition(".")[0]]
-    with open_elf(library.path) as elf:
-        is_module = elf and f"PyInit_{parts[-1]}\0".encode() in elf.names()
-    return ".".join(parts) if is_module and all(map(str.isidentifier, parts)) else None
+    return ".".join(parts) if all(map(str.isidentifier, parts)) and _has_init(library.path, parts[-1]) else None
+
+
+def _has_init(library: Path, module: str) -> bool:
+    if library.suffix == ".pyd":
+        return f"PyInit_{module}" in (exports_of(library) or ())
+    with open_elf(library) as elf:
+        return bool(elf and f"PyInit_{module}\0".encode() in elf.names())
 
 
 class Owners:

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import re
-import signal
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -117,7 +116,7 @@ class Runner:
         """In the order of the probes."""
         framework = next((probe for probe in probes if probe.package == FRAMEWORK.name), None)
         with processes.side_by_side(self._cores) as pool, self._ending():
-            if framework and probes[1:]:
+            if framework and probes[1:] and PLATFORM.CAN_FORK:
                 results = self._around(framework, probes, pool, variables)
             else:
                 results = pool.map(lambda probe: self.alone(probe, variables), probes)
@@ -200,8 +199,7 @@ class Runner:
             time.sleep(_POLL_S)
         if not (job / "status").exists():
             return server.child.status
-        status = os.waitstatus_to_exitcode(int((job / "status").read_text()))
-        return None if status == -signal.SIGALRM else status
+        return int(status) if (status := (job / "status").read_text()) else None
 
     def _await(self, job: Path, probe: Probe, server: processes.Child) -> Result:
         deadline = time.monotonic() + self.seconds
@@ -220,6 +218,7 @@ class Runner:
         shared = {
             "seconds": self.seconds,
             "read_only": self._sites,
+            "host_name": PLATFORM.host_name(),
             "compiled": str(self._compiled),
             "cached": self._cached,
         }
@@ -253,7 +252,7 @@ def _read(job: Path, probe: Probe, status: int | None) -> Result:
     with contextlib.suppress(OSError), (job / "output").open("rb") as stream:
         stream.seek(max(os.fstat(stream.fileno()).st_size - _OUTPUT_KEPT, 0))
         output = stream.read()
-    return Result(probe, output=output.decode(errors="replace"), status=status or 0, **report)
+    return Result(probe, output=PLATFORM.decode_output(output), status=status or 0, **report)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,8 @@ _WIDTH = 400
 _LINES = 6
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _PREFIX = re.compile(r"(?m)^(?:(?:\[rank\d+\]:|\([\w ]+ pid=\d+\)|ERROR [\d-]+ [\d:]+ \[[\w./:]+\]) ?)+")
-_START = re.compile(r"Traceback \(most recent call last\):?\s*$|Fatal Python error: ")
+_START = re.compile(r"Traceback \(most recent call last\):?\s*$|Fatal Python error: |Windows fatal exception: ")
+_CRASH = re.compile("Fatal Python error: |Windows fatal exception: ")
 _CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
 _FRAME = re.compile(r'\s*File "([^"]+)", line \d+,? in (\S+)|\s*File (\S+):\d+(?:, in (\S+))?')
 _WARNING = re.compile(r"(?m)^\S.*?:\d+: \w*Warning: .*(?:\n  .*)?")
@@ -18,6 +19,9 @@ _COMPLAINT = re.compile(r"(?i)error|fatal|cannot|could not|fail|undefined|no suc
 # A launcher's own traceback, which follows that of the worker that failed.
 _LAUNCHERS = re.compile(r"ChildFailedError|ProcessExitedException|See root cause above|BrokenProcessPool")
 _MISSING = (
+    # Windows translates its reasons, and never says which DLL it missed.
+    ("dll", r"""(?:Error loading|trying to load|Could not find module) ["'](?P<name>[^"\n]+?\.(?:dll|pyd))["']"""),
+    ("dll", r"DLL load failed while importing (?P<name>\w+)"),
     ("library", r"(?P<name>[\w+.-]{1,80}\.so[.\d]*): cannot open shared object file"),
     ("symbol", r"(?P<place>/[^\s:]+): undefined symbol: (?P<name>\w+)"),
     ("symbol", r"(?P<place>/[^\s:]+): version [`'](?P<name>[\w.]+)' not found"),
@@ -35,7 +39,7 @@ class Frame(NamedTuple):
 
 class Missing(NamedTuple):
     kind: str
-    """library, symbol, name or module."""
+    """library, symbol, name or module; or dll, for a file or module that Windows could not load."""
     name: str
     place: str = ""
     """The library that needs the symbol, or the module that lacks the name."""
@@ -108,11 +112,11 @@ def _last_chain(lines: list[str], starts: list[int]) -> tuple[int, int]:
 
 
 def _block(lines: list[str]) -> _Block:
-    block = _Block([], [], bool(lines) and "Fatal Python error: " in lines[0])
+    block = _Block([], [], bool(lines and _CRASH.search(lines[0])))
     in_frame = False
     for line in lines:
         if found := _FRAME.match(line):
-            block.frames.append(Frame(found[1] or found[3], found[2] or found[4] or "<module>"))
+            block.frames.append(Frame((found[1] or found[3]).replace("\\", "/"), found[2] or found[4] or "<module>"))
         elif in_frame and line.startswith((" ", "--")):
             _note_source(block.frames, line)
             continue
@@ -132,7 +136,7 @@ def _note_source(frames: list[Frame], line: str) -> None:
 
 def _is_message(line: str, block: _Block) -> bool:
     if block.is_crash:
-        return "Fatal Python error: " in line
+        return bool(_CRASH.search(line))
     return not _START.search(line) and not line.startswith(_CHAINED)
 
 
