@@ -90,9 +90,11 @@ class Search:
         if beside := self.lying_in([importer.parent] if importer else [], name):
             return beside
         own = [file for file in self.listed(name) if file.exists()]
+        outside = self.lying_in([*self.usual_folders, *self._further_folders], name)
         if matches(name, self._inspection.recipes.names("vc-runtime")):  # Nobody finds another package's own copy.
             own = [file for file in own if importer and self.owners[file] == self.owners.get(importer)]
-        return list(dict.fromkeys((*own, *self.lying_in([*self.usual_folders, *self._further_folders], name))))
+            outside = outside[:1]
+        return list(dict.fromkeys((*own, *outside)))
 
     def gaps(self, libraries: Iterable[Path], has_failed: bool = False) -> list[Gap]:
         """Those of the libraries and all that they load. Where loading has failed, also the ones that are likely."""
