@@ -9,7 +9,7 @@ import pytest
 
 from gpuenv.environment.distributions import read_distributions
 from support.tools import CHECKOUT
-from support.wheels import Index, torch_files
+from support.wheels import Index, build_wheel, torch_files
 from support.wine import on_z
 
 pytestmark = [pytest.mark.windows, pytest.mark.downloads]
@@ -133,6 +133,28 @@ def test_a_lock_makes_the_environment_again(windows, pypi, place, tmp_path):
     assert not (tmp_path / "again").exists()
 
 
+def test_a_uv_project_is_edited_locked_and_restored(windows, pypi, index, tmp_path):
+    index.add_torch("2.15.0+cpu")
+    build_wheel(tmp_path / "beside", "local", "1")
+    text = (
+        '[project]\r\nname = "app"\r\nversion = "1"\r\nrequires-python = "==3.12.*"\r\n'
+        'dependencies = ["torch", "local"]\r\n'
+        '[tool.uv.sources]\r\nlocal = { path = "../beside/local-1-py3-none-any.whl" }\r\n'
+    )
+    (app := tmp_path / "my app").mkdir()
+    (app / "pyproject.toml").write_bytes(text.encode())
+    windows.check(windows.uv, "lock", "--project", app)
+    before = contents(app)
+    windows.gpuenv("install", "--project", app, "--cpu", "--torch", "2.15", "--index-url", index.url, "--yes")
+    windows.gpuenv("add", "--env", app / ".venv", "six", "--yes")
+    windows.check(windows.uv, "sync", "--locked", "--project", app)
+    assert versions(app / ".venv").items() >= {("torch", "2.15.0+cpu"), ("local", "1"), ("six", "1.0")}
+    assert b"gpuenv-" not in (app / "uv.lock").read_bytes()
+    for _ in range(2):
+        windows.gpuenv("undo", "--force", "--env", app / ".venv")
+    assert before.items() <= contents(app).items()
+
+
 def test_uv_is_held_only_where_it_installs_into_this_environment(windows, pypi, place, tmp_path):
     find_uv = f"def find_uv_bin(): return {on_z(windows.uv)!r}"
     main = (
@@ -150,8 +172,9 @@ def test_uv_is_held_only_where_it_installs_into_this_environment(windows, pypi, 
 
 
 def test_the_wheels_dlls_are_found_without_activation(windows, pypi, place, tmp_path):
-    inner = windows.build_dll(tmp_path / "inner.dll", "int inner(void) { return 42; }")
-    outer = windows.build_dll(tmp_path / "outer.dll", "int inner(void); int outer(void) { return inner(); }", inner)
+    (built := tmp_path / "built").mkdir()
+    inner = windows.build_dll(built / "inner.dll", "int inner(void) { return 42; }")
+    outer = windows.build_dll(built / "outer.dll", "int inner(void); int outer(void) { return inner(); }", inner)
     pypi.add("parts", "1", {"nvidia/cu13/bin/x86_64/inner.dll": inner, "parts/outer.dll": outer})
     windows.gpuenv("add", "--env", place, "parts")
     linked = "import ctypes, parts; print(ctypes.CDLL(parts.__path__[0] + '/outer.dll').outer())"

@@ -4,14 +4,17 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gpuenv import processes
+from gpuenv.clients.project_copies import files_that_uv_reads
 from gpuenv.clients.uv import Uv
 from gpuenv.errors import Refusal
+from gpuenv.journal.snapshots import make_folders
 from gpuenv.model.project import Project, Selection
 from gpuenv.platform import PLATFORM
 from gpuenv.privacy import concealed, revealed, without_credentials
@@ -46,23 +49,42 @@ class ScratchProject:
 
     def __init__(self, project: Project, texts: Mapping[Path, str], scratch: Path) -> None:
         self._project, self._top = project, Path(tempfile.mkdtemp(dir=scratch)).resolve()
-        copies = {*texts, project.lock_file}
+        self._drive = Path(project.root.anchor)
+        if PLATFORM.HAS_LINKS:
+            self._link_all_but({*texts, project.lock_file})
+        else:
+            self._copy(set(files_that_uv_reads(project.root, texts)) - {*texts, project.lock_file})
+        for path, text in texts.items():
+            shown = text if path == project.lock_file else _ADDRESS_KEY.sub(_with_secret, text)
+            make_folders(self.place_of(path).parent)
+            self.place_of(path).write_text(shown, encoding="utf-8", newline="")
+
+    def _link_all_but(self, copies: set[Path]) -> None:
         folders = {parent for path in copies for parent in path.parents}
         for folder in sorted(folders):
             self.place_of(folder).mkdir(exist_ok=True)
             with contextlib.suppress(PermissionError):  # A folder may be passed through and not listed.
                 for entry in set(folder.iterdir()) - folders - copies:
                     self.place_of(entry).symlink_to(entry)
-        for path, text in texts.items():
-            shown = text if path == project.lock_file else _ADDRESS_KEY.sub(_with_secret, text)
-            self.place_of(path).write_text(shown, encoding="utf-8")
+
+    def _copy(self, files: Iterable[Path]) -> None:
+        for file in files:
+            make_folders(self.place_of(file).parent)
+            shutil.copyfile(PLATFORM.long_path(file), PLATFORM.long_path(self.place_of(file)))
 
     def place_of(self, path: Path) -> Path:
-        return self._top / path.relative_to("/")
+        return self._top / path.relative_to(path.anchor)
 
     def as_real(self, text: str) -> str:
         """With the real paths in place of the copy's."""
-        return text.replace(self._top.as_uri(), "file://").replace(str(self._top), "")
+        text = text.replace(self._top.as_uri(), self._drive.as_uri().removesuffix("/"))
+        return text.replace(str(self._top), self._drive.drive).replace(self._top.as_posix(), self._drive.drive)
+
+    def as_copied(self, line: str) -> str:
+        """A requirement that leads to the copy's file or folder, if there is one."""
+        inside = line.replace(self._drive.as_uri(), f"{self._top.as_uri()}/", 1)
+        url = re.search(r"file:[^\s\[#]+", inside)
+        return inside if url and (PLATFORM.HAS_LINKS or os.path.exists(PLATFORM.path_of_url(url[0]))) else line
 
     def read(self, path: Path) -> str:
         """One of the copies, fit to be written back."""
@@ -98,8 +120,7 @@ def with_requirements(
     """The project's file after `uv add`, which knows how to write each kind of requirement."""
     with tempfile.TemporaryDirectory(prefix="gpuenv-project-") as scratch:
         copy, listing = ScratchProject(project, project.texts, Path(scratch)), Path(scratch, "requirements.txt")
-        inside = (line.replace("file:///", f"{copy.place_of(Path('/')).as_uri()}/", 1) for line in lines)
-        listing.write_text("".join(f"{line}\n" for line in inside), encoding="utf-8")
+        listing.write_text("".join(f"{line}\n" for line in map(copy.as_copied, lines)), encoding="utf-8")
         python = own if (own := PLATFORM.LAYOUT.program(prefix, "python")).exists() else sys.executable
         uv = copy.uv(prefix, environ)
         outcome = copy.run(uv, "add", "--frozen", "--no-workspace", f"--python={python}", "-r", listing, *options)

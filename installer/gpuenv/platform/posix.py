@@ -193,7 +193,7 @@ def remove_tree(folder: Path) -> None:
 
 
 def listed_sizes() -> Callable[[str], int | None]:
-    return {}.get
+    return lambda path: None
 
 
 def users_of(paths: Iterable[str]) -> list[FileUser]:
