@@ -2,12 +2,17 @@
 
 import argparse
 import os
+from datetime import date, timedelta
 from pathlib import Path
 
 from gpuenv.errors import Refusal
+from gpuenv.inputs.dates import date_in_git, parse_as_of
+from gpuenv.model.dating import NOW
 from gpuenv.textfiles import read_toml
 
 _FILES = ("pyproject.toml", "pylock.toml", "environment.yml", "environment.yaml", "requirements.txt", "setup.py")
+_TOOLS = ("uv", "poetry")
+_STILL_WORKED_ON = timedelta(days=90)
 
 
 def files_in(folder: Path) -> list[str]:
@@ -25,12 +30,30 @@ def choose_among_files(options: argparse.Namespace) -> tuple[str, ...]:
     if not present:
         raise Refusal(f"{folder} has none of {', '.join(_FILES)}", "Name its list of packages with -r.")
     taken = (telling or present)[0]
-    if taken != "pyproject.toml":
-        _read_in_its_place(options, folder / taken)
+    is_list = taken != "pyproject.toml" or _is_old_and_unlocked(folder / taken, options)
+    if is_list and taken == "pyproject.toml" and not read_toml(folder / taken, 64)["project"].get("dependencies"):
+        taken = telling[1] if len(telling) > 1 else taken
+    if is_list:
+        _read_as_a_list(options, folder / taken)
     others = [name for name in present if name != taken]
-    if taken == "pyproject.toml" and not others:
-        return ()
-    return (f"read {taken}" + (f"; -r takes {' or '.join(others)} instead" if others else ""),)
+    said = [f"read {taken}" + (f"; -r takes {' or '.join(others)} instead" if others else "")]
+    if is_list and taken == "pyproject.toml":
+        said.append("  as a list, since it is old and has no lock; with `--as-of now` it becomes a uv project")
+    return tuple(said) if is_list or others else ()
+
+
+def _is_old_and_unlocked(file: Path, options: argparse.Namespace) -> bool:
+    """Whether it is a repository to be run as of its day, and not a project that someone is working on."""
+    data, locks = read_toml(file, 64), (folder / f"{tool}.lock" for folder in file.parents for tool in _TOOLS)
+    tools = data.get("tool", {})
+    if not isinstance(data.get("project"), dict) or not isinstance(tools, dict):
+        return False
+    if any(tool in tools for tool in _TOOLS) or any(map(os.path.exists, locks)):
+        return False
+    if options.as_of is not None:
+        return parse_as_of(options.as_of).day != NOW
+    as_of = date_in_git([file], os.environ)
+    return bool(as_of and as_of.day < (date.today() - _STILL_WORKED_ON).isoformat())
 
 
 def _lists_packages(file: Path) -> bool:
@@ -42,11 +65,11 @@ def _lists_packages(file: Path) -> bool:
     )
 
 
-def _read_in_its_place(options: argparse.Namespace, file: Path) -> None:
+def _read_as_a_list(options: argparse.Namespace, file: Path) -> None:
     options.project, options.found_in = None, file.parent
-    if file.name == "setup.py":
-        options.editable = [*options.editable, str(file.parent)]
-    else:
+    if file.name != "setup.py":
         options.requirement = [*options.requirement, str(file)]
+    if file.name == "setup.py" or (file.name == "pyproject.toml" and "build-system" in read_toml(file, 64)):
+        options.editable = [*options.editable, str(file.parent)]
     if options.env is None and options.name is None and file.suffix not in (".yml", ".yaml"):
         options.env = str(file.parent / ".venv")

@@ -22,6 +22,7 @@ from gpuenv.inputs.conda_file import is_conda_file, read_conda_file
 from gpuenv.inputs.dates import date_in_git, parse_as_of
 from gpuenv.inputs.projects import allowed_python, pinned_python, read_project
 from gpuenv.inputs.requirements import python_of_lock, read_wanted
+from gpuenv.model.dating import NOW
 from gpuenv.model.goal import Goal
 from gpuenv.model.intent import Intent
 from gpuenv.model.prefix import Interpreter
@@ -71,7 +72,7 @@ def install_goal(options: argparse.Namespace) -> Goal:
 
 def _with_date(goal: Goal, options: argparse.Namespace) -> Goal:
     """A project that its own tool locks keeps that tool's settings. A lock is exact as it is."""
-    if goal.project and goal.intent.as_of:
+    if goal.project and goal.intent.as_of and goal.intent.as_of.day != NOW:
         raise Refusal(
             "--as-of does not apply to a uv or Poetry project", "Use `-r pyproject.toml`, which edits nothing."
         )

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuenv.cli.common import confirmed, on_a_terminal
 from gpuenv.cli.packages import depth_of
@@ -40,7 +41,23 @@ def planned(situation: Situation, options: argparse.Namespace) -> Plan:
 
 
 def _plan(situation: Situation, options: argparse.Namespace) -> Plan:
-    return plan_install(situation, depth_of(options), progress=planning_progress())
+    try:
+        return plan_install(situation, depth_of(options), progress=planning_progress())
+    except Conflict:
+        if not situation.intent.nearest or not (rest := _without_the_repository_itself(situation, options)):
+            raise
+    plan = plan_install(rest, depth_of(options), progress=planning_progress())
+    warning = "the repository's own package is not installed, since it holds those pins; run its code from its folder"
+    return replace(plan, notes=plan.notes._replace(warnings=(*plan.notes.warnings, warning)))
+
+
+def _without_the_repository_itself(situation: Situation, options: argparse.Namespace) -> Situation | None:
+    """Where --project has added it to the list that it read."""
+    wanted = situation.intent.wanted
+    if not options.found_in or not wanted.project_file:
+        return None
+    rest = tuple(found for found in wanted.requirements if found.location != options.found_in.as_uri())
+    return None if rest == wanted.requirements else situation.intending(wanted=replace(wanted, requirements=rest))
 
 
 def _with_pins_relaxed(situation: Situation, refusal: Conflict, options: argparse.Namespace) -> Plan | None:

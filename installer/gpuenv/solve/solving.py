@@ -37,6 +37,8 @@ from gpuenv.versions import numbers
 from gpuenv.wording import some_of
 
 _MOST_UNBUILT = 20
+_FIRST_EDITABLE = {"setuptools": "2022-08-31"}
+"""Before then it could not build the editable wheel that uv asks for."""
 
 
 class Solved(NamedTuple):
@@ -242,6 +244,7 @@ class Solver:
             return self._users.ask(solution, question, stand_ins, bound), None
         known = self._dated.exceptions_for(self._oldest_for_the_stack(solution, question, stand_ins))
         known |= _built_against_a_later_framework(solution, solution.workload.day)
+        known |= _for_editable_builds(solution)
         known |= dict.fromkeys((*FRAMEWORK.family, *_of_today(self._situation)), "")
         return self._dated.resolve(lambda part: self._users.ask(solution, part, stand_ins, bound), question, known)
 
@@ -283,6 +286,11 @@ def _built_against_a_later_framework(solution: Solution, day: str) -> dict[str, 
         return {}
     tied = (choice.distribution for choice in choices if choice.requirement.package.extends_framework)
     return dict.fromkeys(tied, day_of_extensions(build))
+
+
+def _for_editable_builds(solution: Solution) -> dict[str, str]:
+    has_editable = any(root.editable for root in solution.workload.roots)
+    return _FIRST_EDITABLE if has_editable and (solution.workload.day or "") < min(_FIRST_EDITABLE.values()) else {}
 
 
 def _of_today(situation: Situation) -> list[str]:
