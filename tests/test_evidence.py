@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from gpuenv.clients.downloads import Downloader
 from gpuenv.clients.remote_wheels import remote_metadata
 from gpuenv.facts.declarations import read_declared
+from gpuenv.facts.first_imports import first_imports
 from gpuenv.model.builds import Line
 from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.progress import Progress
@@ -198,3 +199,48 @@ def test_a_package_without_a_declared_framework_gets_one_and_is_told(machine, en
     command = ("install", "--cpu", "--index-url", index.url, "--env", env)
     assert machine.json(*command, "keras")["torch"] == "2.16.0+cpu"
     assert activated(env, 'echo "$KERAS_BACKEND"').stdout == "torch\n" and not machine.json(*command)["changed"]
+
+
+@pytest.mark.slow
+def test_a_framework_that_is_imported_and_not_declared_comes(resolve, packages):
+    packages.add("torch", "2.14.1", torch_files("2.14.1+cu130"))
+    files = {"layers/__init__.py": "from . import linear\n", "layers/linear.py": "from torch import nn\n"}
+    packages.add("layers", "1", files)
+    packages.add("maybe", "1", {"maybe/__init__.py": "try:\n    import torch\nexcept ImportError:\n    pass\n"})
+    assert "torch" in resolve("595.45", "layers")["versions"]
+    assert "torch" not in resolve("595.45", "maybe")["versions"]
+
+
+def test_only_imports_that_always_run_count(tmp_path):
+    sources = {
+        "top/__init__.py": "import os.path\nfrom .a import b\nif FLAG:\n    import rarely\n",
+        "top/a/__init__.py": "from .. import c\ndef later():\n    import lazily\n",
+        "top/a/b.py": "import jax.numpy as jnp\nfrom top import broken\n",
+        "top/c.py": "from cupy import *\n",
+        "top/broken.py": "print 'old'\n",
+        "top/unused.py": "import never\n",
+    }
+    for name, text in sources.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert first_imports(tmp_path, ["top"]) == {"os", "jax", "cupy"}
+
+
+@pytest.mark.slow
+def test_a_dependency_that_the_driver_cannot_run_is_kept_out_unless_its_twin_comes_too(resolve, packages):
+    for major in (12, 13):
+        packages.add_sdist(f"engine-cu{major}", "1")
+        packages.add("engine", str(major), requires=[f"engine-cu{major}"], files={})
+    packages.add("app", "1", requires=["engine"])
+    packages.add("either", "1", requires=["engine-cu12", "engine-cu13"])
+    assert resolve("535.183.01", "app")["versions"]["engine"] == "12"
+    assert "driver 580" in resolve("535.183.01", "app", "engine>=13", status=2)["error"]
+    assert "engine-cu13" in resolve("535.183.01", "either")["versions"]
+
+
+@pytest.mark.slow
+def test_a_build_that_a_description_names_is_suggested_and_not_installed(resolve, packages):
+    packages.add_sdist("chooser", "1", description="For a GPU: pip install chooser-ops-cu12 or chooser-ops-cu13")
+    packages.add("chooser-ops-cu13", "1")
+    plan = resolve("595.45", "chooser")
+    assert "chooser-ops-cu13" not in plan["versions"] and any("chooser-ops-cu13" in w for w in plan["warnings"])

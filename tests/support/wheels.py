@@ -12,13 +12,14 @@ BACKEND = "import shutil\ndef build_wheel(out, *_, **__):\n shutil.copy({0!r}, o
 PURE = "py3-none-any"
 
 
-def build_wheel(folder, name, version, files=None, requires=(), scripts="", tag=PURE, python=""):
+def build_wheel(folder, name, version, files=None, requires=(), scripts="", tag=PURE, python="", description=""):
     """`files` maps a path in the wheel to text, bytes, or a Path to copy. `python` is its Requires-Python."""
     stem = f"{name.replace('-', '_')}-{version}"
     extras = sorted({line.rpartition("extra == ")[2].strip("'\"") for line in requires if "extra == " in line})
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     metadata += f"Requires-Python: {python}\n" if python else ""
     metadata += "".join([*(f"Provides-Extra: {e}\n" for e in extras), *(f"Requires-Dist: {r}\n" for r in requires)])
+    metadata += f"\n{description}\n" if description else ""
     files = {
         **({f"{name.replace('-', '_')}/__init__.py": f"VERSION = {version!r}\n"} if files is None else files),
         f"{stem}.dist-info/METADATA": metadata,
@@ -80,6 +81,7 @@ class Index(Server):
         wheel = build_wheel(self.folder / ".drafts", name, version, **options)
         members = {
             wheel.name: wheel.read_bytes(),
+            "PKG-INFO": zipfile.ZipFile(wheel).read(f"{wheel.name.rsplit('-', 3)[0]}.dist-info/METADATA"),
             "pyproject.toml": b'[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n',
             "backend.py": (backend + BACKEND.format(wheel.name)).encode(),
         }

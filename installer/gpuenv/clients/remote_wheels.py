@@ -1,8 +1,11 @@
-"""Read a wheel's metadata by byte ranges, without the rest of it."""
+"""Read a release's metadata: a wheel's by byte ranges, without the rest of it, and a source's without building it."""
 
 import io
+import tarfile
+import tempfile
 import zipfile
 import zlib
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuenv.clients.downloads import Downloader
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
 
 _BLOCK = 1 << 18
 _LARGEST_METADATA = 4 << 20
+_LARGEST_SOURCE_MB = 5
 
 
 class _RemoteFile(io.RawIOBase):
@@ -46,4 +50,17 @@ def remote_metadata(downloader: Downloader, url: str, size: int) -> str | None:
             with wheel.open(next(names)) as file:
                 return file.read(_LARGEST_METADATA).decode(errors="replace")
     except (GpuenvError, OSError, zipfile.BadZipFile, zlib.error, StopIteration):
+        return None
+
+
+def source_metadata(downloader: Downloader, url: str) -> str | None:
+    """None for a large one."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
+            downloader.fetch(url, copy := Path(folder, "source"), _LARGEST_SOURCE_MB)
+            with tarfile.open(copy) as source:
+                member = next(member for member in source if member.name.partition("/")[2] == "PKG-INFO")
+                file = source.extractfile(member)
+                return file.read(_LARGEST_METADATA).decode(errors="replace") if file else None
+    except (GpuenvError, OSError, EOFError, tarfile.TarError, zlib.error, KeyError, StopIteration):
         return None

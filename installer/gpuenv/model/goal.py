@@ -84,6 +84,8 @@ class Goal:
     """Compile what has a source, though a prebuilt wheel would do."""
     force: bool = False
     """Keep what the audit rejects."""
+    doubted: frozenset[str] = frozenset()
+    """Packages of which the audit has rejected a release. Their binaries are read before another is chosen."""
 
     # The activation
     cures: Cures = field(default_factory=Cures)

@@ -19,6 +19,7 @@ from gpuenv.solve.context import Discoveries
 from gpuenv.solve.explanations import why_not
 from gpuenv.solve.solution import Packages, Solution, Workload
 from gpuenv.solve.solving import Solver
+from gpuenv.solve.variants import VariantChoice
 from gpuenv.versions import feature_release, numbers
 
 _MOST_EXPLAINED = 3
@@ -42,15 +43,20 @@ def may_be_held_back(solution: Solution) -> bool:
 
 
 def floors_for(solution: Solution, solver: Solver, found: Discoveries) -> tuple[str, ...]:
-    """Those that would bring them up to it. The recipes' own packages have been ranked by age already."""
+    """Those that would bring them up to it."""
     assert solution.lock
     incoming = {package.name: package.version for package in solution.lock.incoming if not package.origin}
-    others = incoming.keys() - solution.context.situation.recipes.packages_by_name.keys()
+    others = incoming.keys() - {choice.distribution for choice in solution.workload.variants if _is_ranked(choice)}
     free = [root.name + root.releases for root in _users(solution) if root.name in others and not _is_pinned(root)]
     free += (study.limit for study in found.studies.values() if study.limit and study.name in map(name_of, free))
     newest = solver.newest_of_each(solution, free) if free else {}
     releases = {name: feature_release(package.version) for name, package in newest.items()}
     return tuple(f"{n}>={'.'.join(map(str, r))}" for n, r in releases.items() if r > feature_release(incoming[n]))
+
+
+def _is_ranked(choice: VariantChoice) -> bool:
+    """Whether its recipe tells its releases apart, so that the candidates have been ranked by their age."""
+    return bool(choice.versions or choice.index or choice.variant.compiled)
 
 
 def sets_a_package_back(before: Solution, after: Solution) -> bool:

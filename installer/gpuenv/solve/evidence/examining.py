@@ -48,7 +48,8 @@ def takes_evidence(context: Context) -> bool:
     """A project's own files say what it gets."""
     if context.targets.backend == CPU or context.goal.project:
         return False
-    return any(is_undescribed(requested.name, context) for requested in context.situation.requirements)
+    names = (requested.name for requested in context.situation.requirements)
+    return bool(context.goal.doubted) or any(is_undescribed(name, context) for name in names)
 
 
 class Examiner:
@@ -119,19 +120,29 @@ class Examiner:
         }
 
     def _is_worth_studying(self, package: Locked) -> bool:
-        if package.origin or package.direct or package.exact or not is_undescribed(package.name, self._context):
+        if package.origin or package.direct or package.name in FRAMEWORK.family:
             return False
-        if line_in_name(package.name) or survey_of(package.name):
+        if package.name in self._context.goal.doubted or self._reader.was_read(package):
             return True
-        if (package.size or 0) < _LARGE or is_pure(package):
+        if package.exact or not is_undescribed(package.name, self._context):
+            return False
+        if line_in_name(package.name) or survey_of(package.name) or self._is_typed_source(package):
+            return True
+        if (package.size or 0) < _LARGE or is_pure(package) or package.from_source:
             return False
         declared = self._reader.declared(package)
         return bool(declared and declared.is_about_gpus)
 
-    def _first(self, package: Locked) -> Study:
+    def _is_typed_source(self, package: Locked) -> bool:
+        return package.from_source and self._is_typed(self._root_of(package))
+
+    def _root_of(self, package: Locked) -> Requested:
         roots = (root for root in self._solution.workload.roots if root.name == package.name)
-        requested = next(roots, Requested(package.name))
-        return self._fitting(requested, package, None, is_typed=False) or _unread(requested, package)
+        return next(roots, Requested(package.name, reason="a dependency"))
+
+    def _first(self, package: Locked) -> Study:
+        requested = self._root_of(package)
+        return self._fitting(requested, package, None, self._is_typed(requested)) or _unread(requested, package)
 
     def _again(self, earlier: Study, package: Locked, stack: Stack) -> Study:
         """The answer has another release than was studied, or the best stack that there is does not suit it."""
@@ -186,7 +197,10 @@ class Examiner:
             return None
         facts = self._reader.facts_at_hand(package)
         study = Study(requested=requested, version=package.version, declared=declared, facts=facts, is_typed=is_typed)
-        if not declared.mentions_gpus or self._faults(study, None):
+        if self._faults(study, None):
+            return study
+        study = replace(study, imports=self._reader.imports(package, declared) if is_typed else ())
+        if not declared.mentions_gpus and package.name not in self._context.goal.doubted:
             return study
         return replace(study, facts=self._reader.facts(package), modules=self._reader.modules(package))
 

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from gpuenv.environment.distributions import name_of
 from gpuenv.frameworks import FRAMEWORK
+from gpuenv.model.builds import Line
 from gpuenv.model.lock import Lock
 from gpuenv.model.notes import Notebook, Outlook
 from gpuenv.model.vendors import CPU
-from gpuenv.rules.gpu_names import gpu_extras, line_of_requirement
+from gpuenv.rules.gpu_names import gpu_extras, line_in_name, line_of_requirement
 from gpuenv.solve.candidates import Candidate
 from gpuenv.solve.context import Discoveries
 from gpuenv.solve.evidence.examining import is_undescribed
-from gpuenv.solve.evidence.studies import Study
+from gpuenv.solve.evidence.studies import Study, line_of_stack
 from gpuenv.wording import some_of
 
 _WITHOUT_GPU_CODE = {
@@ -32,6 +33,8 @@ def note_outlooks(candidate: Candidate, discoveries: Discoveries, lock: Lock, no
             notes.decide(study.name, f"{study.name}[{extra}]: that extra brings its GPU build")
         if judge.disappoints(study):
             notes.warnings.append(f"{judge.of_study(study)}{_suggestion(study, lock)}")
+        elif siblings := _missing_siblings(study, lock, line_of_stack(candidate.stack)):
+            notes.warnings.append(f"{study.name} may need {some_of(siblings)} for the GPU, as its description says")
     notes.outlooks += judge.of_typed()
 
 
@@ -80,6 +83,8 @@ class _Judge:
             return Outlook(study.name, "unknown", "its binaries look for a GPU's driver, and have no kernels")
         if code in _WITHOUT_GPU_CODE:
             return Outlook(study.name, "no", _WITHOUT_GPU_CODE[code])
+        if self._lock.packages[study.name].from_source:
+            return Outlook(study.name, "unknown", "it has no wheel that could be read before installing")
         if others := self._gpu_packages():
             return Outlook(study.name, "unknown", f"only its dependencies could, such as {others[0]}")
         if code == "unknown" and study.declared.mentions_gpus:
@@ -107,6 +112,14 @@ class _Judge:
             has_code = study.facts and study.facts.code in ("gpu", "maybe") and study.name in self._lock.packages
             names += [study.name] if has_code and not study.misfits(candidate.context.needs, None) else []
         return names
+
+
+def _missing_siblings(study: Study, lock: Lock, line: Line) -> list[str]:
+    """Those for this line of runtime, where it has no GPU code itself and the answer has none of them."""
+    siblings = study.declared.siblings
+    if not study.is_typed or (study.facts and study.facts.code == "gpu") or lock.packages.keys() & siblings:
+        return []
+    return [name for name in siblings if line_in_name(name) == line]
 
 
 def _suggestion(study: Study, lock: Lock) -> str:

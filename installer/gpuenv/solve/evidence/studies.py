@@ -28,6 +28,8 @@ class Study:
     facts: WheelFacts | None = None
     """None if its binaries were not read."""
     modules: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    """The other modules that it cannot be imported without."""
     is_typed: bool = False
     """The user named it on the command line. Otherwise a file lists it, or it is a dependency."""
     ceiling: str = ""

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from gpuenv.catalog.recipes import Recipes
 from gpuenv.catalog.undeclared import Choice, undeclared_need
-from gpuenv.environment.distributions import name_of
+from gpuenv.environment.distributions import name_of, normalise
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.inputs.requirement_text import parse_requirement
 from gpuenv.model.requested import Requested
@@ -21,7 +22,7 @@ def undeclared_frameworks(
     known = situation.recipes.packages_by_name
     names = {*(requested.name for requested in requirements), *situation.standing, *discoveries.arriving}
     there = names | {known[name][0] for name in names if name in known}
-    needs = [*_by_name(requirements, there), *_by_binaries(discoveries)]
+    needs = [*_by_name(requirements, there), *_by_binaries(discoveries), *_by_imports(discoveries, situation.recipes)]
     if situation.intent.no_framework or (context.goal.minimal and not situation.installed):
         needs = [(name, text) for name, text in needs if name_of(text) not in FRAMEWORK.family]
     listed = {requested.name for requested in requirements}
@@ -45,6 +46,15 @@ def _by_binaries(discoveries: Discoveries) -> Iterator[tuple[str, str]]:
     for study in discoveries.studies.values():
         if study.facts and study.facts.undeclared and study.facts.code == "gpu":
             yield study.name, study.facts.extends
+
+
+def _by_imports(discoveries: Discoveries, recipes: Recipes) -> Iterator[tuple[str, str]]:
+    """Only the framework and the recipes' packages, since a module's name does not say who publishes it."""
+    known = {name: name for name in FRAMEWORK.family} | {n: own for n, (own, _) in recipes.packages_by_name.items()}
+    for study in discoveries.studies.values():
+        declared = {known.get(name_of(text)) for text in study.declared.with_extras(study.requested.extras)}
+        imported = (name for name in map(normalise, study.imports) if name in known)
+        yield from ((study.name, name) for name in imported if known[name] not in declared)
 
 
 def _is_met(choice: Choice, there: Collection[str]) -> bool:
