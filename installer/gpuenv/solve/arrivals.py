@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuenv.catalog.recipes import Recipes
-from gpuenv.environment.distributions import matches
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
 from gpuenv.model.lock import Locked
 from gpuenv.solve.candidates import Candidate
 from gpuenv.solve.compiling import Unsolved
 from gpuenv.solve.context import Discoveries
+from gpuenv.solve.newer_builds import like
 from gpuenv.solve.solving import Solved
-from gpuenv.versions import major_minor, numbers
+from gpuenv.versions import numbers
 
 
 def with_arrivals(discoveries: Discoveries, candidate: Candidate, solved: Solved) -> Discoveries:
@@ -80,15 +80,7 @@ def with_release(
     earlier = [build for build in builds if build.on_pypi and numbers(build.release) < numbers(release)]
     if not earlier:
         raise Unsolved(f"the packages need {FRAMEWORK.name} {release}, which the recipes do not know")
-    build = _like(max(earlier, key=lambda build: numbers(build.release)), release, solved, recipes)
+    build = like(max(earlier, key=lambda build: numbers(build.release)), release, solved.packages, recipes)
     if build in discoveries.builds:
         raise Unsolved(f"the packages need {build} on {build.runtime}, which does not fit this machine")
     return replace(discoveries, builds=(*discoveries.builds, build))
-
-
-def _like(earlier: Build, release: str, solved: Solved, recipes: Recipes) -> Build:
-    runtime = earlier.runtime
-    for package in solved.packages.values():
-        if matches(package.name, recipes.names("runtime-release")[:1]):
-            runtime = replace(runtime, version=major_minor(package.version), toolkit_pin=package.version)
-    return replace(earlier, release=release, tag="", runtime=runtime, python="")

@@ -41,7 +41,8 @@ def note_decisions(candidate: Candidate, discoveries: Discoveries, notes: Notebo
 
 def _note_stack(candidate: Candidate, discoveries: Discoveries, needs: Needs, notes: Notebook) -> None:
     stack, is_requested = candidate.stack, candidate.context.situation.requested
-    reason = _with_packages(candidate, discoveries) if is_requested else candidate.tier.reason
+    is_newer = stack.build in discoveries.builds
+    reason = _with_packages(candidate, discoveries) if is_requested or is_newer else candidate.tier.reason
     reason = reason.replace("{build}", str(stack.build)).replace("{runtime}", str(stack.runtime))
     if not stack.build or candidate.context.goal.stack == "installed":
         notes.reasons += [reason] if reason else []

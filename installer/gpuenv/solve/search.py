@@ -1,8 +1,9 @@
 """Try the ranked candidates until one resolves, finding out on the way what the packages bring with them."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,7 @@ from gpuenv.model.builds import Build
 from gpuenv.progress import SILENT, Progress
 from gpuenv.solve.arrivals import fails_for_want_of_the_framework, with_arrivals, with_release
 from gpuenv.solve.candidates import Candidate, rank_candidates
-from gpuenv.solve.compiling import Unsolved
+from gpuenv.solve.compiling import Resolver, Unsolved
 from gpuenv.solve.conclusion import conclude, with_carrying_index, with_lock
 from gpuenv.solve.conflicts import Failure, ceilings_for, find_culprits, has_own_floors, refusal_for
 from gpuenv.solve.context import Context, Discoveries, settle
@@ -25,6 +26,7 @@ from gpuenv.solve.freshness import floors_for, may_be_held_back, sets_a_package_
 from gpuenv.solve.listed_builds import best_listed
 from gpuenv.solve.listings import PrebuiltWheel
 from gpuenv.solve.loosening import loosenable
+from gpuenv.solve.newer_builds import named_and_newer, successor
 from gpuenv.solve.prebuilt import PrebuiltWheels
 from gpuenv.solve.projects.finishing import with_project
 from gpuenv.solve.pythons import fitted_to_the_list
@@ -37,28 +39,49 @@ _MOST_FAILURES = 8
 
 
 def solve(situation: Situation, depth: Depth, progress: Progress = SILENT) -> Solution:
-    """The best solution for the situation's goal. Where no package has a say, the indexes have none in the choice."""
+    """The best solution for the situation's goal. Where no package has a say, the indexes have little in the choice."""
     context = settle(situation)
-    if depth != "offline" and situation.requested:
+    if depth == "offline":
+        return _finished(_without_an_index(context, Discoveries(), reads_listings=False), depth)
+    if situation.requested:
         context = fitted_to_the_list(context, progress)
         if context.day:
             progress.step(f"Choosing among the releases of {context.day}")
-        with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
-            search = _Search(context, Path(folder), depth == "listed", progress)
-            return search.with_newest_packages(search.run())
-    solution = _without_an_index(context, reads_listings=depth != "offline")
+    with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
+        if not situation.requested:
+            return _finished(_with_newer_builds(context, Path(folder), partial(_without_an_index, context)), depth)
+        search = _Search(context, Path(folder), depth == "listed", progress)
+        return _with_newer_builds(context, Path(folder), search.best)
+
+
+def _with_newer_builds(context: Context, folder: Path, best: Callable[[Discoveries], Solution]) -> Solution:
+    """Choose once more where an index has a release of the framework that the recipes lack."""
+    prefix = context.situation.environment.prefix
+    try:
+        solution = best(Discoveries())
+    except Conflict:
+        if not (named := named_and_newer(context, Resolver(context.wheel_target, prefix, folder))):
+            raise
+        return best(Discoveries(builds=(named,)))
+    if not (newer := successor(solution, Resolver(solution.context.wheel_target, prefix, folder))):
+        return solution
+    try:
+        other = best(Discoveries(builds=(newer,)))
+    except GpuenvError:
+        return solution
+    return solution if solution.lock and sets_a_package_back(solution, other) else other
+
+
+def _finished(solution: Solution, depth: Depth) -> Solution:
     solution = with_project(solution, solution.context.situation, {})
     return locked(solution, lists_all=True) if depth == "listed" else solution
 
 
-def _without_an_index(context: Context, reads_listings: bool) -> Solution:
+def _without_an_index(context: Context, known: Discoveries, reads_listings: bool = True) -> Solution:
     """Only a project's lock can tell here that some package depends on the framework."""
     project = context.goal.project
-    known = Discoveries(
-        arriving=frozenset(
-            {FRAMEWORK.name} & {*(project.locked if project and not context.goal.intent.no_framework else ())}
-        )
-    )
+    if project and FRAMEWORK.name in project.locked and not context.goal.intent.no_framework:
+        known = replace(known, arriving=frozenset([FRAMEWORK.name]))
 
     def best(found: Discoveries) -> Solution:
         return draft(rank_candidates(context, found)[0], found)
@@ -86,6 +109,10 @@ class _Search:
         self._solvers: dict[str, Solver] = {}
         self._failures: dict[tuple[object, ...], Failure] = {}
         self._probed: dict[frozenset[str], str] = {}
+
+    def best(self, known: Discoveries) -> Solution:
+        self._start_over(replace(self._discoveries, builds=known.builds, floors=()))
+        return self._with_newest_packages(self.run())
 
     def run(self, explains: bool = True) -> Solution:
         """Without `explains`, a failure is not traced to its culprits."""
@@ -148,7 +175,7 @@ class _Search:
     def _start_over(self, discoveries: Discoveries) -> None:
         self._discoveries, self._failures, self._probed = discoveries, {}, {}
 
-    def with_newest_packages(self, solution: Solution) -> Solution:
+    def _with_newest_packages(self, solution: Solution) -> Solution:
         """A requested package's newest release counts for more than the framework's, unless another loses by it."""
         if not may_be_held_back(solution):
             return solution

@@ -101,11 +101,17 @@ def _cure(found: list[Misfit], needs: Needs) -> str:
     return " and ".join(steps)
 
 
-def names_release(text: str, release: str, tag: str) -> bool:
-    """Whether the framework's flag, given this text, asks for that build."""
+def release_named(text: str) -> tuple[str, str]:
+    """The version, or its first parts, and the build tag in the text of the framework's flag."""
     pattern = rf"(?:{FRAMEWORK.name})?\s*=*\s*v?(\d{{1,3}}(?:\.\d{{1,3}}){{0,2}})(?:\.[*x])?(?:\+([\w.]+))?"
     found = re.fullmatch(pattern, text.strip().lower(), re.ASCII)
     if not found:
         raise Refusal(f"--torch {text[:40]!r} is not a version", "Give one such as 2.10, 2.10.0 or 2.10.0+cu128.")
-    version, wished_tag = numbers(found[1]), found[2]
-    return numbers(release)[: len(version)] == version and (not wished_tag or f"{tag}.".startswith(f"{wished_tag}."))
+    return found[1], found[2] or ""
+
+
+def names_release(text: str, release: str, tag: str) -> bool:
+    """Whether the framework's flag, given this text, asks for that build."""
+    version, wished_tag = release_named(text)
+    is_of_the_release = numbers(release)[: len(numbers(version))] == numbers(version)
+    return is_of_the_release and (not wished_tag or f"{tag}.".startswith(f"{wished_tag}."))

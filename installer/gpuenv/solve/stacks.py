@@ -18,6 +18,7 @@ from gpuenv.solve.listed_builds import as_listed
 from gpuenv.solve.runtimes import builds_for_sdk, runtime_alone
 from gpuenv.solve.selection import names_release, stacks_of
 from gpuenv.solve.sorting import SortedRequirements
+from gpuenv.versions import numbers
 
 
 class Tier(NamedTuple):
@@ -223,5 +224,8 @@ def _why_it_stays(context: Context, sdk: str | None) -> str | None:
     if installed.conda_owned:
         return "conda owns it"
     is_unknown = installed.targets and not _known_build(context)
+    is_later = all(numbers(installed.release) > numbers(build.release) for build in known_builds(context))
+    if is_later and not context.goal.upgrades(FRAMEWORK.name):
+        return "it is newer than the recipes"
     from_jetpack = any(driver.jetson for driver in context.needs.drivers)
     return "it belongs to the SDK at hand" if is_unknown and (from_jetpack or sdk == installed.runtime) else None

@@ -15,7 +15,7 @@ from gpuenv.model.prefix import Prefix
 from gpuenv.model.toolchain import LIBRARIES, Provision, Toolchain, ToolchainKind
 from gpuenv.rules.pins import bracketed
 from gpuenv.rules.toolkits import missing_parts
-from gpuenv.versions import major_minor, major_of
+from gpuenv.versions import major_minor, major_of, numbers
 
 
 def provide(spec: ToolchainSpec, notes: Notebook) -> Provision:
@@ -38,7 +38,7 @@ def pins(toolchain: Toolchain, recipes: Recipes) -> Provision:
     if toolchain.kind == "pip":
         wheels = (_compiler_wheels(recipes),)
     elif toolchain.kind == "nvrtc":
-        wheels = recipes.cuda[toolchain.version].nvrtc
+        wheels = nearest_release(toolchain.version, recipes).nvrtc
     return Provision(toolchain, pypi=wheels, constraints=nearest_release(toolchain.version, recipes).hold_back)
 
 
@@ -48,7 +48,7 @@ def _compiler_wheels(recipes: Recipes) -> str:
 
 def _download(spec: ToolchainSpec, notes: Notebook) -> Provision:
     version = spec.stack.runtime.version
-    release = spec.situation.recipes.cuda.get(version)
+    release = _release_or_neighbour(version, spec.situation.recipes)
     if release and release.pip:
         notes.reasons.append(f"nvcc {version}: from PyPI")
         return _from_pypi(spec, release)
@@ -60,6 +60,15 @@ def _download(spec: ToolchainSpec, notes: Notebook) -> Provision:
         return _nvrtc(spec, release, notes)
     notes.warnings.append(f"the recipes know no nvcc for CUDA {version}, so no compiler is installed")
     return Provision()
+
+
+def _release_or_neighbour(version: str, recipes: Recipes) -> CudaRelease | None:
+    """A minor release that the recipes lack is to be had where its nearest relative is."""
+    relatives = sorted((known for known in recipes.cuda if works_with(known, version)), key=numbers)
+    if version in recipes.cuda or not relatives:
+        return recipes.cuda.get(version)
+    neighbour = nearest_release(max(version, relatives[0], key=numbers), recipes)
+    return replace(neighbour, pip=neighbour.pip and f"{version}.*")
 
 
 def _from_pypi(spec: ToolchainSpec, release: CudaRelease) -> Provision:
@@ -95,7 +104,7 @@ def _nvrtc(spec: ToolchainSpec, release: CudaRelease, notes: Notebook) -> Provis
 def _nvrtc_alone(spec: ToolchainSpec, notes: Notebook) -> Provision:
     """For a system on which nvcc has no host compiler."""
     version, recipes, traits = spec.stack.runtime.version, spec.situation.recipes, spec.needs.traits
-    release, site = recipes.cuda.get(version), spec.prefix.site
+    release, site = _release_or_neighbour(version, recipes), spec.prefix.site
     if not release or not release.nvrtc or not site:
         notes.warnings.append(f"the recipes know no NVRTC for CUDA {version}, so no compiler is installed")
         return Provision()
