@@ -12,6 +12,7 @@ from gpuenv.errors import Refusal
 from gpuenv.inputs.dates import parse_as_of
 from support.dated_index import DatedIndex
 from support.tools import check, versions
+from support.wheels import BACKEND, build_wheel
 
 
 @given(st.dates(date(1995, 1, 1), date(2026, 6, 1)), st.sampled_from("-/."), st.booleans())
@@ -140,3 +141,36 @@ def test_project_finds_the_list_beside_a_pyproject_that_has_only_settings(instal
     repository(app, "app\n")
     plan = install("--project", app, "--resolve")
     assert plan["versions"]["app"] == "2" and any("read requirements.txt" in reason for reason in plan["reasons"])
+
+
+@pytest.mark.slow
+def test_an_old_pyproject_without_a_lock_is_a_dated_list_and_stays_as_it_is(install, app):
+    text = '[project]\nname = "paper"\nversion = "1"\ndependencies = ["app"]\n'
+    repository(app, text, name="pyproject.toml")
+    assert install("--project", app)["versions"]["app"] == "2"
+    assert (app / "pyproject.toml").read_text() == text and not (app / "uv.lock").exists()
+    assert install("--project", app, "--as-of", "now", "--reset", "--resolve")["project_file"]
+
+
+@pytest.mark.slow
+def test_the_repository_itself_comes_unless_it_holds_a_pin_that_gave_way(install, app, tmp_path):
+    def project(folder, pin):
+        wheel = build_wheel(folder, "paper", "1", requires=[pin])
+        (folder / "backend.py").write_text(BACKEND.format(wheel.name) + "\nbuild_editable = build_wheel\n")
+        backend = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        text = f'[project]\nname = "paper"\nversion = "1"\ndependencies = ["{pin}"]\n{backend}'
+        return repository(folder, text, name="pyproject.toml").parent
+
+    assert "paper" in install("--project", project(app, "lib==2"), "--resolve")["versions"]
+    refusal = install("--project", project(tmp_path / "gone", "lib==1.5"), "--resolve", status=2)
+    assert refusal["next"].endswith("--nearest")
+    plan = install("--project", tmp_path / "gone", "--resolve", "--nearest")
+    assert "paper" not in plan["versions"] and any("own package is not installed" in w for w in plan["warnings"])
+
+
+@pytest.mark.slow
+def test_a_pin_that_needs_a_later_python_still_dates_the_list(install, machine, pypi):
+    pypi.add("one", "1")
+    pypi.add("two", "1", python=">=3.10", day="2024-02-02")
+    (machine.root / "r.txt").write_text("app==2\none==1\ntwo==1\n")
+    assert install("-r", "r.txt", "--resolve")["as_of"] == "2024-02-02"

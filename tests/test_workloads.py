@@ -73,6 +73,7 @@ def test_the_packages_choose_the_stack(gpu, driver, names, build, wanted):
     ("gpu", "driver", "names", "said"),
     [
         ("sm_80", "535", "cupy-cuda13x", "needs driver 580.*plain cupy"),
+        ("sm_89", "595", "sageattn3", "no code for sm_89"),
         ("sm_90", "535", "ctranslate2>=4.9", "as PTX, which needs driver 570"),
         ("sm_75", "595", "flash-attn", "no code for sm_75"),
         ("sm_89", "595", "tensorflow jax[cuda13]", "different stacks"),

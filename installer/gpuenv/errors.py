@@ -37,3 +37,7 @@ class Refusal(GpuenvError):
 
 class Conflict(Refusal):
     """The packages that were asked for do not go together, or not with this machine."""
+
+
+class Unfit(GpuenvError):
+    """The audit has rejected what a change brought, and the change was reversed."""

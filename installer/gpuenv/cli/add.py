@@ -43,10 +43,11 @@ from gpuenv.plan.bundles import split_bundles
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import admitted
 from gpuenv.rules.pins import bracketed
-from gpuenv.workflows.changing import carry_out, verify_change
+from gpuenv.workflows.changing import verify_change
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.planning import plan_addition
 from gpuenv.workflows.projects import in_project, project_of
+from gpuenv.workflows.refitting import carry_out_or_refit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -115,7 +116,8 @@ def _add(plan: Plan, situation: Situation, system: System, options: argparse.Nam
         print_plan(plan, sys.stderr, in_full=False)
     warn(*plan.notes.warnings)
     with showing_progress() as progress:
-        change = carry_out(plan, situation, system, progress, "add")
+        change = carry_out_or_refit(plan, situation, system, progress, "add")
+        plan = change.plan
         stages = (
             verify_change(plan, change, "never" if options.no_launch else "auto", progress) if brings_gpu_code else []
         )

@@ -41,10 +41,11 @@ from gpuenv.packs.manifest import read_pack
 from gpuenv.packs.planning import plan_from_pack
 from gpuenv.plan.model import Plan
 from gpuenv.wording import some_of
-from gpuenv.workflows.changing import carry_out, verify_change
+from gpuenv.workflows.changing import verify_change
 from gpuenv.workflows.explaining import installed_as, not_installed
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.planning import refuse_if_blocked
+from gpuenv.workflows.refitting import carry_out_or_refit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -168,7 +169,7 @@ def _show_and_ask(plan: Plan, situation: Situation, options: argparse.Namespace)
 
 def _install(plan: Plan, situation: Situation, system: System, options: argparse.Namespace) -> int:
     with showing_progress() as progress:
-        change = carry_out(plan, situation, system, progress, "install")
+        change = carry_out_or_refit(plan, situation, system, progress, "install")
         if not change.changed:
             progress.step("Nothing to change")
         stages = verify_change(change.plan, change, "never" if options.no_launch else "auto", progress)

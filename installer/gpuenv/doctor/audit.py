@@ -24,6 +24,8 @@ class Verdict(NamedTuple):
     """What cannot work here."""
     doubts: tuple[str, ...]
     """What only might not."""
+    culprits: tuple[str, ...] = ()
+    """The incoming packages that the errors are about."""
 
 
 class _Objection(NamedTuple):
@@ -45,15 +47,16 @@ def audit(inspection: Inspection, state: State, incoming: Collection[str], wante
     """Only the incoming packages are judged. What was wrong before is doctor's business."""
     if not incoming:
         return Verdict((), ())
-    errors, doubts = set(), []
+    errors, doubts, culprits = set(), [], set[str]()
     for objection in (*_from_checks(inspection, incoming), *_from_binaries(inspection, state, incoming, wanted)):
         if objection.fatal:
             errors.add(objection.text)
+            culprits.update(name for name in objection.subjects if name in incoming)
         elif not set(objection.subjects).isdisjoint(wanted or incoming):
             doubts.append(objection.text)
     if FRAMEWORK.name in incoming and (problem := _not_as_planned(inspection, state)):
-        errors = {problem}  # The rest would follow from it.
-    return Verdict(tuple(sorted(errors)), tuple(doubts))
+        errors, culprits = {problem}, {FRAMEWORK.name}  # The rest would follow from it.
+    return Verdict(tuple(sorted(errors)), tuple(doubts), tuple(sorted(culprits)))
 
 
 def _from_checks(inspection: Inspection, incoming: Collection[str]) -> Iterator[_Objection]:

@@ -11,7 +11,7 @@ from gpuenv.doctor.audit import audit
 from gpuenv.doctor.examination import inspect
 from gpuenv.environment.bytecode import BytecodeCache
 from gpuenv.environment.facts import read_environment
-from gpuenv.errors import GpuenvError
+from gpuenv.errors import Unfit
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
@@ -53,7 +53,8 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
         wanted = {requested.name for requested in plan.workload.roots}
         verdict = audit(after, plan.state, applied.incoming, wanted)
         if verdict.errors and not situation.goal.force:
-            raise GpuenvError("\n".join(verdict.errors), f"The environment is as it was. {_way_on(plan, applied)}")
+            hint = f"The environment is as it was. {_way_on(plan, applied)}"
+            raise Unfit("\n".join(verdict.errors), hint, culprits=verdict.culprits)
     settle_variables(changes, situation.environment.state, plan)
     warnings = [*applied.warnings, *verdict.errors, *verdict.doubts]
     if applied.incoming and not plan.project and (project := project_around(plan.prefix.path)):
