@@ -14,7 +14,7 @@ from gpuenv.environment.prefix import read_prefix
 from gpuenv.errors import GpuenvError
 from gpuenv.journal import log, snapshots
 from gpuenv.journal.log import Journal
-from gpuenv.journal.stamps import files_below, read_stamps, stamp_of
+from gpuenv.journal.stamps import files_below, has_stamp, read_stamps
 from gpuenv.model.prefix import OWN_FOLDER
 
 RESCUE = f"{OWN_FOLDER}/rescued"
@@ -54,7 +54,7 @@ def find_strangers(prefix: Path, folder: Path, record: Journal, read_contents: b
     if stamps is None:
         return Strangers(_altered_by_time(prefix, folder, record, {*placed, *emptied}), [], [])
     ours = set(files_below(prefix, placed)) & stamps.keys()
-    altered = [path for path in ours if read_contents and stamp_of(f"{prefix}/{path}") not in stamps[path]]
+    altered = [path for path in ours if read_contents and not has_stamp(f"{prefix}/{path}", stamps[path])]
     # Where names ignore case, a release may have replaced a file with one that is spelt otherwise.
     alike = set(map(os.path.normcase, ours))
     others = {path for path in files_below(prefix, {*placed, *emptied}) if os.path.normcase(path) not in alike}

@@ -12,7 +12,7 @@ from gpuenv.journal import history, log, snapshots
 from gpuenv.journal.log import Step
 from gpuenv.journal.obstacles import refuse_if_in_use, refuse_if_too_deep
 from gpuenv.journal.outside import record_edit, reverse_edits
-from gpuenv.journal.stamps import files_below, record_stamps, stamp_of
+from gpuenv.journal.stamps import files_below, record_stamps, stamps_below
 from gpuenv.journal.strangers import find_strangers, unlisted, written_during_watch
 from gpuenv.model.prefix import OWN_FOLDER
 from gpuenv.platform import PLATFORM
@@ -121,12 +121,7 @@ class Transaction:
                 log.perform(self.prefix, step)
 
     def _stamp(self, moves: Iterable[tuple[str, str]]) -> None:
-        stamps = {
-            target + file.removeprefix(source): stamp_of(f"{self.prefix}/{file}")
-            for source, target in moves
-            for file in files_below(self.prefix, [source])
-        }
-        if stamps:
+        if stamps := stamps_below(self.prefix, moves):
             record_stamps(self._folder, stamps)
 
     def _clearing(self, path: Path) -> list[Step]:

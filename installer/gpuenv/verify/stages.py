@@ -52,7 +52,10 @@ def verify(
 
 
 def _stages(trial: Trial, mode: LaunchMode, pool: Executor) -> list[StageResult]:
-    """The framework's import takes longest, so it runs beside the compiler. It computes only after the launch."""
+    """The framework's import takes longest, so it runs beside the compiler. It computes only after the launch.
+
+    The other packages wait for it only where they too will compute.
+    """
     framework = pool.submit(lambda: timed(time.monotonic(), framework_stage(trial)))
     pool.submit(compile_ahead, trial)
     started, (compiled, code) = time.monotonic(), compile_stage(trial)
@@ -60,7 +63,10 @@ def _stages(trial: Trial, mode: LaunchMode, pool: Executor) -> list[StageResult]
     started, launch = time.monotonic(), launch_stage(trial, mode, code)
     launched = timed(started, launch.stage)
     let_framework_compute(trial, launch.gpus)
-    return [compiled, loaded, launched, framework.result(), *package_stages(trial, launch.cards)]
+    if launch.cards:
+        framework.result()
+    packages = package_stages(trial, launch.cards)
+    return [compiled, loaded, launched, framework.result(), *packages]
 
 
 def state_to_verify(inspection: Inspection) -> State:

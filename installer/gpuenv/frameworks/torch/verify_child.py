@@ -6,6 +6,7 @@ will list the archs to compute on. It prints JSON.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -100,4 +101,5 @@ def main(job: dict[str, Any]) -> dict[str, object]:
 
 
 if __name__ == "__main__":
+    gc.disable()  # An import frees next to nothing, and spends a fifth of its time on looking.
     print("\n" + json.dumps(main(json.loads(sys.argv[1]))))
