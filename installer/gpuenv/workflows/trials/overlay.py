@@ -17,6 +17,7 @@ from gpuenv.environment.distributions import Distribution, allows, normalise, re
 from gpuenv.environment.prefix import site_for
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
+from gpuenv.platform import PLATFORM
 from gpuenv.progress import Progress
 from gpuenv.rules.ranges import within
 from gpuenv.workflows.trials.lines import users_limits
@@ -91,7 +92,9 @@ def _met_requirements(dist: Distribution, inspection: Inspection) -> Iterator[st
 
 
 def _link_libraries(site: Path, inspection: Inspection) -> None:
-    """An extension finds the GPU's libraries by a path that starts at its own."""
+    """An extension finds the GPU's libraries by a path that starts at its own. A DLL has no such path."""
+    if not PLATFORM.HAS_LINKS:
+        return
     for folder in library_folders(inspection):
         assert inspection.site
         top = folder.relative_to(inspection.site).parts[0]
