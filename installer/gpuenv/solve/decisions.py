@@ -7,6 +7,7 @@ from gpuenv.model.builds import Stack
 from gpuenv.model.dating import NOW
 from gpuenv.model.needs import Needs
 from gpuenv.model.notes import Decision, Notebook
+from gpuenv.rules.ranges import within
 from gpuenv.solve.candidates import Candidate, needs_beside
 from gpuenv.solve.choosing import VariantChooser
 from gpuenv.solve.context import Discoveries
@@ -87,6 +88,8 @@ def _note_variant(choice: VariantChoice, stack: Stack, chooser: VariantChooser, 
         )
     if variant.on_cpu:
         notes.warnings.append(f"{choice.distribution} will run on the CPU{f': {variant.note}' if variant.note else ''}")
+    elif variant.note and stack.build and not within(stack.build.release, variant.expects):
+        notes.warnings.append(f"{choice.distribution} beside {stack.build}: {variant.note}")
     newer = chooser.newer_than(choice)
     for other in newer[:1] if variant.below else newer[-1:]:
         if misfit := why_not(chooser, requirement, other, stack):
