@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from datetime import date
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from gpuenv.errors import Refusal
 from gpuenv.inputs.dates import parse_as_of
+from gpuenv.rules.ranges import has_ceiling, joined, within, without_ceiling
 from support.dated_index import DatedIndex
 from support.tools import check, versions
 from support.wheels import BACKEND, build_wheel
@@ -174,3 +176,83 @@ def test_a_pin_that_needs_a_later_python_still_dates_the_list(install, machine, 
     pypi.add("two", "1", python=">=3.10", day="2024-02-02")
     (machine.root / "r.txt").write_text("app==2\none==1\ntwo==1\n")
     assert install("-r", "r.txt", "--resolve")["as_of"] == "2024-02-02"
+
+
+def relaxed(plan):
+    return {pin["name"]: pin["got"] for pin in plan["relaxed"]}
+
+
+@pytest.mark.slow
+def test_a_pin_for_another_system_is_left_out_once_that_is_agreed(install, machine, pypi):
+    pypi.add("winonly", "1", tag="py3-none-win_amd64")
+    (machine.root / "r.txt").write_text("winonly==1\nlib\n")
+    assert install("-r", "r.txt", "--resolve", status=2)["next"].endswith("--nearest")
+    plan = install("-r", "r.txt", "--resolve", "--nearest")
+    assert relaxed(plan) == {"winonly": None} and "lib" in plan["versions"]
+    install("winonly", "--resolve", "--nearest", status=2)
+
+
+@pytest.mark.slow
+def test_a_pin_that_is_gone_takes_an_earlier_release_if_there_is_no_later_one(install, machine):
+    (machine.root / "r.txt").write_text("lib==9\n")
+    assert relaxed(install("-r", "r.txt", "--resolve", "--nearest")) == {"lib": "4"}
+
+
+@pytest.mark.slow
+def test_a_pin_in_the_way_of_one_that_moved_follows_within_its_major(install, machine, pypi):
+    for version in ("1.0", "1.5", "2.0"):
+        pypi.add("base", version)
+    pypi.add("top", "2.0", requires=["base>=1.2"])
+    (machine.root / "r.txt").write_text("top==1.0\nbase~=1.0.0\n")
+    assert relaxed(install("-r", "r.txt", "--resolve", "--nearest")) == {"top": "2.0", "base": "1.5"}
+    (machine.root / "r.txt").write_text("top==2.0\nbase==1.0\n")
+    assert install("-r", "r.txt", "--resolve", "--nearest", status=2)["next"] is None
+
+
+@pytest.mark.slow
+def test_a_pin_with_wheels_for_other_pythons_only_takes_the_next_that_has_one(install, machine, pypi):
+    pypi.add("native", "1", tag="cp38-cp38-manylinux_2_17_x86_64")
+    pypi.add_sdist("native", "1")
+    for version in ("2", "3"):
+        pypi.add("native", version)
+    (machine.root / "r.txt").write_text("native==1\n")
+    assert relaxed(install("-r", "r.txt", "--resolve", "--nearest", "--python", "3.12")) == {"native": "2"}
+
+
+@pytest.mark.parametrize(("asked", "taken"), [("3.7.13", "3.9"), ("3.8.5", "3.9")])
+def test_a_files_python_gives_way_when_it_is_too_old_for_any_build(machine, tmp_path, asked, taken):
+    (tmp_path / "environment.yml").write_text(f"dependencies: [python={asked}, pytorch=1.12.1]")
+    command = ("install", "-r", tmp_path / "environment.yml", "--env", tmp_path / "e", "--dry-run", "--arch", "sm_120")
+    assert "--nearest" in machine.json(*command, status=2)["hint"]
+    plan = machine.json(*command, "--nearest")
+    assert (plan["relaxed"][0]["asked"], plan["relaxed"][0]["got"]) == (f"python=={asked}", taken)
+
+
+def test_a_files_python_gives_way_to_the_later_one_of_the_environment(machine, tmp_path):
+    (conda := tmp_path / "e/conda-meta").mkdir(parents=True)
+    (conda / "python-3.10.4-0.json").write_text('{"name": "python", "version": "3.10.4", "build": "0", "files": []}')
+    (tmp_path / "e/lib/python3.10/site-packages").mkdir(parents=True)
+    (tmp_path / "e/bin").mkdir()
+    (tmp_path / "e/bin/python").symlink_to(sys.executable)
+    (tmp_path / "environment.yml").write_text("dependencies: [python=3.8, pytorch]")
+    command = ("install", "-r", tmp_path / "environment.yml", "--env", tmp_path / "e", "--dry-run", "--cpu")
+    assert "3.8 is asked for" in machine.json(*command, status=2)["error"]
+    assert relaxed(machine.json(*command, "--nearest"))["python"] == "3.10"
+
+
+@given(st.lists(st.tuples(st.sampled_from(["==", "~=", "<", "<=", ">=", "!="]), st.integers(1, 8)), max_size=3))
+def test_a_range_without_its_ceiling_keeps_what_it_had_and_gains_later_releases(parts):
+    specifier = ",".join(f"{operator}{major}.0" for operator, major in parts)
+    opened = without_ceiling(specifier)
+    assert within("9.0", opened) and has_ceiling(specifier) != within("9.0", specifier)
+    for version in (f"{major}.0" for major in range(10)):
+        assert within(version, opened) >= within(version, specifier)
+        assert within(version, joined(opened, ">=4")) == (within(version, opened) and version >= "4")
+
+
+@pytest.mark.slow
+def test_a_dependency_is_not_taken_as_an_ancient_source_for_the_sake_of_another(install, pypi):
+    pypi.add("jit", "1", tag="cp38-cp38-manylinux_2_17_x86_64")
+    pypi.add_sdist("jit", "1")
+    pypi.add("jit", "2", requires=["lib<4"])
+    assert install("lib", "jit", "--resolve")["versions"].items() >= {"jit": "2", "lib": "3"}.items()

@@ -53,6 +53,8 @@ def _from_recipes(found: Present, extension: Extension | None) -> WheelFacts:
     # The recipes' limits describe neither a later release nor one that was compiled here.
     if found.is_newer_than_known or (extension and is_built_here(found.dist)):
         return WheelFacts(sources=facts.sources, backends=facts.backends)
+    if found.package.picks_library:  # The library that it would pick tells, and a variable can change the pick.
+        return replace(facts, runtime="")
     if variant.compiled:  # Its range of the framework says what it builds against, and it is built already.
         return replace(facts, framework="")
     return facts

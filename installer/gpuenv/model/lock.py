@@ -30,6 +30,8 @@ class Locked:
     editable: bool = False
     wheels: tuple[str, ...] = ()
     """The URLs of all its wheels, where the question was for every system."""
+    has_source: bool = False
+    """Whether it has a source distribution, likewise."""
     uploaded: str = ""
     """The day on which that file came to its index, where the index tells."""
     required_by: tuple[str, ...] = ()

@@ -69,6 +69,11 @@ class WheelTarget:
     def accepts(self, tags: Iterable[Tag]) -> bool:
         return any(tag in self._ranks for tag in tags)
 
+    def is_for_the_system(self, url: str) -> bool:
+        """Whether that wheel would install there with the right Python."""
+        platforms = file_name(url).removesuffix(".whl").rpartition("-")[2].split(".")
+        return not {"any", *self._platform_tags()}.isdisjoint(platforms)
+
     def best_wheel(self, urls: Iterable[str]) -> str | None:
         """The one that an installer would take: the most specific tag, then the highest build number."""
         ranked = []

@@ -3,7 +3,7 @@
 import re
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion
+from packaging.version import InvalidVersion, Version
 
 from gpuenv.model.builds import Stack
 from gpuenv.model.vendors import CPU, VENDORS, BackendName
@@ -21,6 +21,25 @@ def within(version: str, specifier: str) -> bool:
 def could_meet(*specifiers: str) -> bool:
     """Whether some version lies in all of these ranges."""
     return not SpecifierSet(",".join(filter(None, specifiers))).is_unsatisfiable()
+
+
+def joined(*specifiers: str) -> str:
+    """All of these ranges, without the floors that a higher one makes idle."""
+    parts = list(dict.fromkeys(part.strip() for text in specifiers for part in text.split(",") if part.strip()))
+    floors = sorted((part for part in parts if part.startswith(">=")), key=lambda part: Version(part[2:]))
+    return ",".join(part for part in parts if part not in floors[:-1])
+
+
+def has_ceiling(specifier: str) -> bool:
+    """Whether it rules out all releases from some release on."""
+    return any(part.operator in ("==", "===", "~=", "<", "<=") for part in SpecifierSet(specifier))
+
+
+def without_ceiling(specifier: str) -> str:
+    """The same from its oldest release on."""
+    parts = sorted(SpecifierSet(specifier), key=str)
+    floors = [f">={part.version.removesuffix('.*')}" for part in parts if part.operator in ("==", "===", "~=")]
+    return ",".join([*floors, *(str(part) for part in parts if not has_ceiling(str(part)))])
 
 
 def runtime_in_tag(tag: str) -> tuple[BackendName, str] | None:

@@ -92,10 +92,7 @@ class Resolver:
         entries = read_toml(folder / "pylock.toml", limit_mb=64).get("packages", ())
         packages = {entry["name"]: _locked(entry, folder, self.target) for entry in entries}
         if question.anywhere:
-            wheels = {
-                entry["name"]: tuple(_url_of(file, folder) for file in entry.get("wheels", ())) for entry in entries
-            }
-            packages = {name: replace(package, wheels=wheels[name]) for name, package in packages.items()}
+            packages = {entry["name"]: _with_all_files(packages[entry["name"]], entry, folder) for entry in entries}
         if question.tells_indexes or question.tells_requirers:
             packages = self._annotated(uv, question, folder, packages)
         return Resolution(packages, dropped_extras(outcome))
@@ -128,7 +125,7 @@ class Resolver:
 
     def _platform_options(self, question: Question) -> list[str]:
         if question.anywhere:
-            return ["--universal", "--python-version=3.8"]
+            return ["--universal", "--python-version=3.6"]
         return [
             f"--python-version={question.python or self.target.python}",
             f"--python-platform={self.target.uv_platform}",
@@ -217,6 +214,11 @@ def _locked(entry: Mapping[str, Any], folder: Path, target: WheelTarget) -> Lock
         editable=bool(files[url].get("editable")),
         uploaded=str(files[url].get("upload-time", ""))[:10],
     )
+
+
+def _with_all_files(package: Locked, entry: Mapping[str, Any], folder: Path) -> Locked:
+    wheels = tuple(_url_of(file, folder) for file in entry.get("wheels", ()))
+    return replace(package, wheels=wheels, has_source="sdist" in entry)
 
 
 def _url_of(file: Mapping[str, Any], folder: Path) -> str:

@@ -21,6 +21,7 @@ from gpuenv.solve.projects.finishing import with_project
 from gpuenv.solve.solution import Solution
 from gpuenv.solve.solving import Solved, Solver
 from gpuenv.solve.variants import VariantChoice
+from gpuenv.wording import some_of
 
 
 def with_carrying_index(solution: Solution) -> Solution:
@@ -53,6 +54,7 @@ def conclude(
         f"{host.rpartition('@')[2]} cannot be reached, so its prebuilt wheels were passed over"
         for host in discoveries.unreachable
     )
+    notes.warnings += _unmet_runtime_pins(candidate, solution.lock)
     notes.relaxed = [_as_resolved(relaxation, solution.lock) for relaxation in notes.relaxed]
     return with_project(replace(solution, notes=notes.closed()), solution.context.situation, solved.project_texts)
 
@@ -129,6 +131,14 @@ def _note_unknown_needs(lock: Lock, notes: Notebook) -> None:
     unknown = [f"{package.name} {package.version}" for package in lock.incoming if not package.tells_needs]
     for subject in (*unknown, *map(str, lock.unread)):
         notes.reasons.append(f"{subject}: its dependencies are unknown until it is built, and are installed then")
+
+
+def _unmet_runtime_pins(candidate: Candidate, lock: Lock) -> list[str]:
+    """They only describe a stack, and yet must not be passed over in silence."""
+    got = {name: package.version for name, package in lock.packages.items()}
+    stack = candidate.stack.build or candidate.stack.runtime
+    pins = [str(pin) for pin in candidate.requirements.runtime_pins if not within(got.get(pin.name, ""), pin.releases)]
+    return [f"{some_of(pins)} gave way to what {stack} comes with"] if pins else []
 
 
 def _as_resolved(relaxation: Relaxation, lock: Lock) -> Relaxation:

@@ -225,4 +225,4 @@ def _is_a_package_to_change(culprit: Suspect) -> bool:
 def _is_on_no_index(culprit: Suspect, failure: Failure) -> bool:
     if culprit.kind != "root" or culprit.requested.has_its_own_source or failure.solution.context.goal.project:
         return False
-    return not failure.solver.is_listed(failure.solution, culprit.requested.name)
+    return not failure.solver.anywhere(failure.solution, culprit.requested.name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -62,6 +63,16 @@ class Context:
         return replace(self, python=Interpreter(version), needs=needs, notes=notes.closed())
 
 
+class Loosening(NamedTuple):
+    """What takes the place of a pin."""
+
+    why: str
+    specifier: str | None
+    """None if the package is left out."""
+    nearest: str = ""
+    """The release to prefer."""
+
+
 @dataclass(frozen=True)
 class Discoveries:
     """What asking the indexes has shown so far."""
@@ -78,8 +89,8 @@ class Discoveries:
     """The newest releases of requested packages that the best stack held back."""
     ceilings: Mapping[str, str] = field(default_factory=dict)
     """By GPU package, the newest release that the user's pins leave, where gpuenv would have taken a later one."""
-    loosened: Mapping[str, str] = field(default_factory=dict)
-    """The packages whose exact pins give way, each with the reason."""
+    loosened: Mapping[str, Loosening] = field(default_factory=dict)
+    """The packages whose pins give way."""
     twins: tuple[str, ...] = ()
     """For each GPU build that takes the place of a dependency's CPU twin, the releases that the twin could have."""
     studies: Mapping[str, Study] = field(default_factory=dict)
@@ -100,7 +111,7 @@ def settle(situation: Situation) -> Context:
     backend, notes = backend_named(targets.backend), Notebook(Notes(reasons=goal.readings), targets.notes)
     if situation.intent.devel and not backend.has_devel:
         raise Refusal(f"--devel is a part of ROCm, and the backend is {backend.name}", "Leave --devel out.")
-    python = python_to_plan_for(situation)
+    python = python_to_plan_for(situation, notes)
     needs = gather_needs(situation, backend, targets, python.version, notes)
     return Context(situation, targets, python, needs, Notes() if keeps_toolchain else notes.closed())
 

@@ -10,7 +10,7 @@ from gpuenv.model.builds import Build, Stack
 from gpuenv.model.notes import Notebook, Relaxation
 from gpuenv.model.requested import Requested
 from gpuenv.model.vendors import RUNTIME_TITLES
-from gpuenv.rules.ranges import could_meet, within
+from gpuenv.rules.ranges import could_meet, has_ceiling, within, without_ceiling
 from gpuenv.solve.context import Context
 from gpuenv.solve.fit import fitting_stacks, machine_misfits
 from gpuenv.solve.selection import names_release, nothing_fits, stacks_of
@@ -102,7 +102,7 @@ def with_nearest(context: Context, requirements: SortedRequirements) -> Context:
     if not fitting or fitting_stacks(pinned, context):
         return context
     build = nearest_build(requirements.family_pins, fitting)
-    tied = [gpu.requested for gpu in requirements.gpu if gpu.package.extends_framework and gpu.requested.specifier]
+    tied = [gpu.requested for gpu in requirements.gpu if gpu.package.extends_framework and _is_capped(gpu.requested)]
     absorbed = [found for found in requirements.others if matches(found.name, situation.recipes.names("absorbed"))]
     why = machine_misfits(pinned[0], context)[0].text if pinned else "the recipes have no such build"
     notes = Notebook(context.notes)
@@ -113,13 +113,18 @@ def with_nearest(context: Context, requirements: SortedRequirements) -> Context:
     return replace(context, situation=replace(situation, goal=goal), notes=notes.closed())
 
 
+def _is_capped(requested: Requested) -> bool:
+    return has_ceiling(requested.releases)
+
+
 def with_later_pythons(context: Context) -> Iterator[Context]:
     """For a file that names a Python on which no stack runs here, oldest first."""
-    asked = context.python.version
-    for minor in range(numbers(asked)[1] + 1, 15):
+    assert context.goal.python
+    asked = context.goal.python.version
+    for minor in range(numbers(context.python.version)[1] + 1, 15):
         why = f"nothing that runs here has a build for Python {asked}"
         later = context.with_python(f"3.{minor}", f"Python 3.{minor}: {why}")
-        relaxed = (*later.notes.relaxed, Relaxation("python", f"python=={asked}", f"3.{minor}", why))
+        relaxed = (Relaxation("python", f"python=={asked}", f"3.{minor}", why),)
         yield replace(later, notes=later.notes._replace(relaxed=relaxed))
 
 
@@ -141,7 +146,7 @@ def _relaxed(
     relaxed += (Requested(found.name, reason=reason) for found in requirements.family if found.name != build.package)
     for requested in asked:
         if requested.name in tied_names:
-            relaxed.append(replace(requested, specifier=requested.releases.replace("==", ">="), hashes=(), file=""))
+            relaxed.append(replace(requested, specifier=without_ceiling(requested.releases), hashes=(), file=""))
         elif requested.name not in FRAMEWORK.family and requested not in requirements.runtime_pins:
             relaxed.append(requested)
     return tuple(relaxed)

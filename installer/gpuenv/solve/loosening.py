@@ -1,4 +1,4 @@
-"""Exact pins that cannot be had here give way to a later release, where the user has agreed to that."""
+"""Pins that cannot be had here give way to the nearest release, where the user has agreed to that."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -6,32 +6,44 @@ from dataclasses import replace
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.notes import Relaxation
 from gpuenv.model.requested import Requested
-from gpuenv.solve.context import Context
+from gpuenv.rules.ranges import has_ceiling, without_ceiling
+from gpuenv.solve.context import Context, Loosening
 
 
-def loosenable(names: Iterable[str], context: Context) -> str | None:
-    """The one pin among these packages. Of two pins that are at odds, gpuenv cannot tell which should yield."""
+def loosenable(names: Iterable[str], context: Context, moved: Iterable[str] = ()) -> Requested | None:
+    """The one pin among these packages, besides those that have moved already.
+
+    Of two pins that are at odds as they were written, gpuenv cannot tell which should yield.
+    """
     named = set(names) - set(FRAMEWORK.family)
-    pins = [found.name for found in context.situation.requirements if found.name in named and _is_exact(found)]
-    return pins[0] if len(named) == len(set(pins)) == 1 and not context.goal.project else None
+    unmoved = named - set(moved) or named
+    pins = [found for found in context.situation.requirements if found.name in unmoved and _may_yield(found)]
+    limited = [pin for pin in pins if has_ceiling(pin.releases)] if len(unmoved) > 1 else pins
+    is_clear = len({pin.name for pin in limited}) == 1 and not context.goal.project
+    return max(limited, key=lambda pin: has_ceiling(pin.releases)) if is_clear else None
 
 
-def _is_exact(requested: Requested) -> bool:
-    return requested.specifier.startswith("==") and not (requested.location or requested.file or requested.hashes)
+def _may_yield(requested: Requested) -> bool:
+    return not (requested.location or requested.file or requested.hashes)
 
 
-def with_loosened(context: Context, loosened: Mapping[str, str]) -> Context:
-    """`loosened` has the reason for each. The intent keeps the pins as they were written."""
-    situation = context.situation
-    pins = [found for found in situation.requirements if found.name in loosened and _is_exact(found)]
-    if not pins:
-        return context
-    requirements = tuple(_from_there_on(found) if found in pins else found for found in situation.requirements)
-    relaxed = (*context.notes.relaxed, *(Relaxation(pin.name, str(pin), None, loosened[pin.name]) for pin in pins))
-    goal = replace(situation.goal, requirements=requirements)
-    return replace(context, situation=replace(situation, goal=goal), notes=context.notes._replace(relaxed=relaxed))
+def to_later_releases(pin: Requested, why: str) -> Loosening | None:
+    """None if it allows them already."""
+    return Loosening(why, without_ceiling(pin.releases)) if has_ceiling(pin.releases) else None
 
 
-def _from_there_on(pin: Requested) -> Requested:
-    floor = pin.releases.partition(",")[0].replace("==", ">=").removesuffix(".*")
-    return replace(pin, specifier=floor, origin="", reason=f"in place of {pin}, from {pin.provenance}")
+def with_loosened(context: Context, loosened: Mapping[str, Loosening]) -> Context:
+    """The intent keeps the pins as they were written."""
+    situation, relaxed = context.situation, {found.name: found for found in context.notes.relaxed}
+    requirements = []
+    for found in situation.requirements:
+        if not (loosening := loosened.get(found.name)) or not _may_yield(found):
+            requirements.append(found)
+            continue
+        relaxed.setdefault(found.name, Relaxation(found.name, str(found), None, loosening.why))
+        if loosening.specifier is not None:
+            reason = f"{found.provenance}, loosened"
+            requirements.append(replace(found, specifier=loosening.specifier, ranges=(), origin="", reason=reason))
+    goal = replace(situation.goal, requirements=tuple(requirements))
+    notes = context.notes._replace(relaxed=tuple(relaxed.values()))
+    return replace(context, situation=replace(situation, goal=goal), notes=notes) if loosened else context

@@ -4,10 +4,10 @@ import os
 
 from gpuenv.backends.protocol import Backend
 from gpuenv.environment.prefix import site_for
-from gpuenv.errors import Refusal
+from gpuenv.errors import Conflict, Refusal
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
-from gpuenv.model.notes import Notebook
+from gpuenv.model.notes import Notebook, Relaxation
 from gpuenv.model.prefix import Interpreter, Prefix
 from gpuenv.model.toolchain import Toolchain
 from gpuenv.versions import major_minor, numbers
@@ -19,30 +19,51 @@ _BREAKS_COMPILERS = '"$`\\'
 _BREAKS_BUILDERS = " '();&|<>#*?[]"
 
 
-def python_to_plan_for(situation: Situation) -> Interpreter:
+def python_to_plan_for(situation: Situation, notes: Notebook) -> Interpreter:
     """The environment's own, else the one that was named, else the one at hand."""
     prefix, goal = situation.environment.prefix, situation.goal
     if goal.conda and prefix.kind == "venv":
         raise Refusal(
             f"{prefix.path} is a venv, and --conda was given", "Name a new folder with --env, or drop --conda."
         )
-    if prefix.python:
-        wished = numbers(goal.python.version) if goal.python else ()
-        if wished != numbers(prefix.python)[: len(wished)] and goal.python:
-            raise Refusal(
-                f"{prefix.path} has Python {prefix.python}, and {goal.python.version} is asked for",
-                "Name a new environment with --env or -n, or change --python or the file that names the version.",
-            )
-        python = Interpreter(prefix.python)
-    else:
-        python = goal.python or situation.python_at_hand
-        if goal.conda or prefix.kind == "conda":
-            python = Interpreter(major_minor(python.version) if python.executable else python.version)
-    if numbers(python.version) < OLDEST_PYTHON:
-        raise Refusal(
-            f"Python {python.version} is older than 3.8", "Make a new environment with --env and `--python 3.12`."
-        )
+    python = _its_own(prefix, situation, notes) if prefix.python else _for_a_new_one(situation)
+    if numbers(python.version) >= OLDEST_PYTHON:
+        return python
+    oldest = ".".join(map(str, OLDEST_PYTHON))
+    if prefix.python or not _gave_way(situation, oldest, f"gpuenv serves Python {oldest} and newer", notes):
+        hint = "Make a new environment with --env and `--python 3.12`."
+        raise Conflict(f"Python {python.version} is older than {oldest}", hint, culprits=("python",))
+    return Interpreter(oldest)
+
+
+def _its_own(prefix: Prefix, situation: Situation, notes: Notebook) -> Interpreter:
+    assert prefix.python
+    asked = situation.goal.python
+    wished, own = numbers(asked.version) if asked else (), numbers(prefix.python)
+    if not asked or wished == own[: len(wished)]:
+        return Interpreter(prefix.python)
+    if wished < own and _gave_way(situation, major_minor(prefix.python), "the environment has a later one", notes):
+        return Interpreter(prefix.python)
+    raise Refusal(
+        f"{prefix.path} has Python {prefix.python}, and {asked.version} is asked for",
+        "Name a new environment with --env or -n, or change --python or the file that names the version.",
+    )
+
+
+def _for_a_new_one(situation: Situation) -> Interpreter:
+    python = situation.goal.python or situation.python_at_hand
+    if situation.goal.conda or situation.environment.prefix.kind == "conda":
+        return Interpreter(major_minor(python.version) if python.executable else python.version)
     return python
+
+
+def _gave_way(situation: Situation, version: str, why: str, notes: Notebook) -> bool:
+    """Only a file's Python does, and only where the user has agreed to that."""
+    goal = situation.goal
+    if not (goal.python and goal.python_origin and situation.intent.nearest):
+        return False
+    notes.relaxed.append(Relaxation("python", f"python=={goal.python.version}", version, why))
+    return True
 
 
 def planned_prefix(situation: Situation, python: Interpreter) -> Prefix:

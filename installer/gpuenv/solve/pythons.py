@@ -1,7 +1,7 @@
 """The date and the Python that a list's own releases point to, for a new environment."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -15,7 +15,8 @@ from gpuenv.model.lock import Locked
 from gpuenv.model.requested import Requested
 from gpuenv.progress import Progress
 from gpuenv.rules.ranges import within
-from gpuenv.solve.compiling import Question, Resolver, Unbuilt, Unsolved
+from gpuenv.solve.all_wheels import with_all_wheels
+from gpuenv.solve.compiling import Resolver
 from gpuenv.solve.context import Context
 from gpuenv.solve.fit import fitting_stacks
 from gpuenv.solve.selection import stacks_of
@@ -44,6 +45,11 @@ def fitted_to_the_list(context: Context, progress: Progress) -> Context:
     return _with_python_for(releases, context) if _is_python_free(context) else context
 
 
+def pinned_releases(context: Context, folder: Path) -> list[Locked]:
+    """Those that the user's files pin exactly, with all their wheels."""
+    return _releases([pin for pin in context.situation.requirements if _is_plain_pin(pin, context)], context, folder)
+
+
 def _is_plain_pin(requested: Requested, context: Context) -> bool:
     is_exact = requested.specifier.startswith("==") and "*" not in requested.specifier and not requested.marker
     is_elsewhere = requested.has_its_own_source or requested.tag  # A private name is not for PyPI to hear.
@@ -59,19 +65,8 @@ def _releases(pins: Sequence[Requested], context: Context, folder: Path) -> list
     situation = context.situation
     resolver = Resolver(context.wheel_target, situation.environment.prefix, folder)
     uv = Uv(situation.environment.prefix.path, situation.environ, Progress(), sources=sources_of(situation))
-
-    def among(some: Sequence[Requested]) -> Iterator[Locked]:
-        # Under this marker no pin's own floor for Python is in the way, and uv still lists the wheels for all.
-        roots = [f"{pin.name}{pin.specifier} ; python_version >= '{_PYTHONS[0]}'" for pin in some]
-        question = Question(roots, options=["--no-deps", "--no-build"], anywhere=True)
-        try:
-            yield from resolver.ask(uv, question).packages.values()
-        except (Unsolved, Unbuilt):
-            for half in (some[: len(some) // 2], some[len(some) // 2 :]) if len(some) > 1 else ():
-                yield from among(half)
-
     try:
-        return list(among(pins)) if pins else []
+        return list(with_all_wheels([pin.name + pin.specifier for pin in pins], resolver, uv))
     except GpuenvError:
         return []  # Solving tells what is wrong with the index.
 

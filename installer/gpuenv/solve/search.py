@@ -1,7 +1,7 @@
 """Try the ranked candidates until one resolves, finding out on the way what the packages bring with them."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,14 @@ from gpuenv.errors import Conflict, GpuenvError
 from gpuenv.facts.situation import Situation
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
+from gpuenv.model.requested import Requested
 from gpuenv.progress import SILENT, Progress
 from gpuenv.solve.arrivals import fails_for_want_of_the_framework, with_arrivals, with_release
 from gpuenv.solve.candidates import Candidate, rank_candidates
 from gpuenv.solve.compiling import Resolver, Unsolved
 from gpuenv.solve.conclusion import conclude, with_carrying_index, with_lock
 from gpuenv.solve.conflicts import Failure, ceilings_for, find_culprits, has_own_floors, refusal_for
-from gpuenv.solve.context import Context, Discoveries, settle
+from gpuenv.solve.context import Context, Discoveries, Loosening, settle
 from gpuenv.solve.drafting import draft
 from gpuenv.solve.evidence.examining import Examiner, is_undescribed, takes_evidence
 from gpuenv.solve.evidence.libraries import lacking
@@ -25,7 +26,8 @@ from gpuenv.solve.evidence.studies import without_insisting
 from gpuenv.solve.freshness import floors_for, may_be_held_back, sets_a_package_back
 from gpuenv.solve.listed_builds import best_listed
 from gpuenv.solve.listings import PrebuiltWheel
-from gpuenv.solve.loosening import loosenable
+from gpuenv.solve.loosening import loosenable, to_later_releases
+from gpuenv.solve.nearest import for_want_of_wheels, ways_to_yield
 from gpuenv.solve.newer_builds import named_and_newer, successor
 from gpuenv.solve.prebuilt import PrebuiltWheels
 from gpuenv.solve.projects.finishing import with_project
@@ -109,6 +111,8 @@ class _Search:
         self._solvers: dict[str, Solver] = {}
         self._failures: dict[tuple[object, ...], Failure] = {}
         self._probed: dict[frozenset[str], str] = {}
+        self._tried: set[tuple[str, str | None]] = set()
+        self._has_checked_wheels = False
 
     def best(self, known: Discoveries) -> Solution:
         self._start_over(replace(self._discoveries, builds=known.builds, floors=()))
@@ -131,15 +135,35 @@ class _Search:
             try:
                 return rank_candidates(self._context, self._discoveries)
             except Conflict as conflict:
-                if not self._loosened(conflict.culprits, "no build of that release fits this machine"):
+                pin = self._yielding(conflict.culprits, ())
+                later = pin and to_later_releases(pin, "no build of that release fits this machine")
+                if not pin or not later or not self._loosened(pin, [later]):
                     raise
 
-    def _loosened(self, culprits: Sequence[str], why: str) -> bool:
-        name, found = loosenable(culprits, self._context), self._discoveries
-        if not name or name in found.loosened or not self._context.situation.intent.nearest:
+    def _yielding(self, culprits: Sequence[str], moved: Iterable[str]) -> Requested | None:
+        return loosenable(culprits, self._context, moved) if self._context.situation.intent.nearest else None
+
+    def _loosened(self, pin: Requested, ways: Iterable[Loosening]) -> bool:
+        """Take the first way that has not been tried."""
+        for way in ways:
+            if (pin.name, way.specifier) not in self._tried:
+                self._tried.add((pin.name, way.specifier))
+                self._loosen({pin.name: way})
+                return True
+        return False
+
+    def _loosen(self, pins: Mapping[str, Loosening]) -> None:
+        self._start_over(replace(self._discoveries, loosened={**self._discoveries.loosened, **pins}))
+
+    def _loosened_for_wheels(self, solution: Solution) -> bool:
+        """Once, when the Python is known."""
+        context = solution.context
+        if self._has_checked_wheels or not context.situation.intent.nearest or context.goal.project:
             return False
-        self._start_over(replace(found, loosened={**found.loosened, name: why}))
-        return True
+        self._has_checked_wheels = True
+        if pins := for_want_of_wheels(solution, self._solver(context), self._folder):
+            self._loosen(pins)
+        return bool(pins)
 
     def _is_open(self, candidate: Candidate) -> bool:
         return _key(candidate) not in self._failures and len({key[0] for key in self._failures}) < _MOST_FAILURES
@@ -166,10 +190,10 @@ class _Search:
         if (studies := without_insisting(found.studies, failure.solution.stack)) != found.studies:
             self._start_over(replace(found, studies=studies))
             return
-        culprits, python = find_culprits(failure), failure.solution.context.python.version
+        culprits = find_culprits(failure)
         names = [culprit.requested.name for culprit in culprits if culprit.kind in ("root", "constraint")]
-        beside = f"beside {failure.solution.stack.label}" if len(culprits) > 1 else f"with Python {python} here"
-        if not self._loosened(names, f"it cannot be installed {beside}"):
+        pin = self._yielding(names, failure.solution.workload.relaxed)
+        if not pin or not self._loosened(pin, ways_to_yield(pin, failure, culprits)):
             raise refusal_for(failure, culprits)
 
     def _start_over(self, discoveries: Discoveries) -> None:
@@ -191,7 +215,7 @@ class _Search:
     def _try_group(self, group: list[Candidate]) -> Solution | None:
         """Returns None once it has found something out, or ruled a candidate out."""
         solution = draft(group[0], self._discoveries)
-        if self._studied_what_is_typed(solution):
+        if self._studied_what_is_typed(solution) or self._loosened_for_wheels(solution):
             return None
         if solution.workload.met and not self._lists_all:
             return solution

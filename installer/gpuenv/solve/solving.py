@@ -24,6 +24,7 @@ from gpuenv.model.requested import Requested
 from gpuenv.privacy import with_login_of, without_login
 from gpuenv.progress import Progress
 from gpuenv.rules.release_days import day_of_extensions, day_of_release
+from gpuenv.solve.all_wheels import sources_for_other_pythons
 from gpuenv.solve.binding import Bound
 from gpuenv.solve.compiling import Question, Resolution, Resolver, Unbuilt, Unsolved
 from gpuenv.solve.context import Context
@@ -117,9 +118,28 @@ class Solver:
             workload.preferences,
             tells_requirers=self._lists_all and workload.left_out is None,
         )
-        solved = self._solve(solution, question, stand_ins, prebuilt)
+        solved = self._preferring_wheels(solution, question, stand_ins, prebuilt)
         origins = {name: packages.index for name in vendor if self._is_vendors(vendor[name], solved, bound)}
         return _with_origins(solved, origins | self._origins_of(solution, prebuilt))
+
+    def _preferring_wheels(
+        self, solution: Solution, question: Question, stand_ins: StandIns, prebuilt: Collection[str]
+    ) -> Solved:
+        """uv goes back to an ancient source of one package rather than hold another back a little."""
+        solved = self._solve(solution, question, stand_ins, prebuilt)
+        if solution.workload.left_out is not None:
+            return solved
+        settled = {root.name for root in solution.workload.roots if root.specifier.startswith("==")}
+        settled |= {choice.distribution for choice in solution.workload.variants}
+        settled.update(self._users.bound(solution, besides=prebuilt).requirements)
+        free = [package for name, package in solved.packages.items() if name not in settled and not package.index]
+        with contextlib.suppress(GpuenvError):
+            if names := sources_for_other_pythons(free, self.resolver, self._uv(solution)):
+                options = [f"--only-binary={name}" for name in names]
+                first = replace(question, roots=[*names, *question.roots], options=options)
+                other = self._solve(solution, first, stand_ins, prebuilt)
+                return other if _sources_in(other) < _sources_in(solved) else solved
+        return solved
 
     def _only_there(self, vendor: Mapping[str, Locked]) -> dict[str, str]:
         """The versions of the vendor's packages for which PyPI's will not do."""
@@ -191,13 +211,19 @@ class Solver:
         question = Question([name + specifier], options=["--no-deps", "--only-binary=:all:"])
         return self.resolver.ask(self._uv(solution), question).packages[name]
 
-    def is_listed(self, solution: Solution, name: str) -> bool:
-        """Whether an index has any release of it, for whatever system or Python."""
+    def oldest_wheel(self, solution: Solution, name: str, specifier: str) -> Locked:
+        question = Question([name + specifier], options=["--no-deps", "--only-binary=:all:", "--resolution=lowest"])
+        return self.resolver.ask(self._uv(solution), question).packages[name]
+
+    def anywhere(self, solution: Solution, name: str) -> Locked | None:
+        """A release of it with all its files, for whatever system or Python. None if no index has one."""
         try:
-            self.resolver.ask(self._uv(solution), Question([name], options=["--no-deps"], anywhere=True))
-        except (Unsolved, Unbuilt) as failure:
-            return isinstance(failure, Unbuilt)
-        return True
+            question = Question([name], options=["--no-deps"], anywhere=True)
+            return self.resolver.ask(self._uv(solution), question).packages[name]
+        except Unbuilt:
+            return Locked(name, "", has_source=True)
+        except Unsolved:
+            return None
 
     def newest_of_each(self, solution: Solution, requirements: Sequence[str]) -> dict[str, Locked]:
         """For this Python, whatever else they need."""
@@ -220,7 +246,10 @@ class Solver:
         question = replace(
             question,
             constraints=[*question.constraints, *unread.pins(), *self._users_constraints()],
-            options=[f"--only-binary={name}" for name in _never_compiled(self._situation.recipes)],
+            options=[
+                *question.options,
+                *(f"--only-binary={name}" for name in _never_compiled(self._situation.recipes)),
+            ],
         )
         for _ in range(_MOST_UNBUILT):
             roots = [*solution.workload.sources.options, *unread.others(question.roots)]
@@ -297,6 +326,10 @@ def _of_today(situation: Situation) -> list[str]:
     as_of = situation.intent.as_of
     typed = [] if as_of and as_of.is_named else [r.name for r in situation.requirements if r.is_typed]
     return [*typed, *situation.goal.upgrade_packages]
+
+
+def _sources_in(solved: Solved) -> set[str]:
+    return {name for name, package in solved.packages.items() if package.from_source}
 
 
 def _with_its_hash(package: Locked) -> str:

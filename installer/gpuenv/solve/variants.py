@@ -7,7 +7,7 @@ from gpuenv.catalog.package_entries import Package, Variant
 from gpuenv.environment.distributions import matches
 from gpuenv.facts.packages import Present
 from gpuenv.model.requested import Requested
-from gpuenv.rules.ranges import within
+from gpuenv.rules.ranges import joined, within
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class VariantChoice:
         """What the resolver is asked for."""
         asked = self.requirement.requested
         theirs = asked.specifier if self.index or self.kept else asked.releases
-        specifier = ",".join(filter(None, (theirs, self.versions)))
+        specifier = joined(theirs, self.versions)
         root = Requested(self.distribution, self._extras(gpus), specifier, reason=self._provenance())
         if asked.name != self.distribution or self.index:
             return root

@@ -27,7 +27,7 @@ from gpuenv.solve.variants import VariantChoice
 
 def workload_of(candidate: Candidate, companions: list[str], packages: Packages, discoveries: Discoveries) -> Workload:
     situation = candidate.context.situation
-    workload = Workload(sources=sources_of(situation), preferences=_preferences(candidate))
+    workload = Workload(sources=sources_of(situation), preferences=_nearest(discoveries) | _preferences(candidate))
     if situation.requested:
         variants = [choice for choice in candidate.variants if _takes_part(choice, situation)]
         excludes = [name for choice in candidate.variants for name in _stands_in_for(choice)]
@@ -214,6 +214,10 @@ def sources_of(situation: Situation) -> RequirementSet:
         links=users(wanted.links),
         fallback_indexes=users(wanted.fallback_indexes),
     )
+
+
+def _nearest(discoveries: Discoveries) -> dict[str, str]:
+    return {name: loosening.nearest for name, loosening in discoveries.loosened.items() if loosening.nearest}
 
 
 def _preferences(candidate: Candidate) -> dict[str, str]:
