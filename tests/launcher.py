@@ -30,10 +30,15 @@ def break_at(count, how):
         setattr(log, name, guarded(getattr(log, name)))
 
 
-# A suite that runs as a background job inherits an ignored SIGINT; a user's terminal does not.
-signal.signal(signal.SIGINT, signal.default_int_handler)
-root = sys.argv[1]
-gpuenv.host.system.System = lambda environ=os.environ: SimulatedSystem(environ, root)
-if fault := os.environ.get("GPUENV_TEST_BREAK"):
-    break_at(int(fault.split()[0]), fault.split()[1])
-sys.exit(main(sys.argv[2:]))
+def launch():
+    # A suite that runs as a background job inherits an ignored SIGINT; a user's terminal does not.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if fault := os.environ.get("GPUENV_TEST_BREAK"):
+        break_at(int(fault.split()[0]), fault.split()[1])
+    return main(sys.argv[2:])
+
+
+# This comes before the commands are imported, since they take the name for their own.
+gpuenv.host.system.System = lambda environ=os.environ: SimulatedSystem(environ, sys.argv[1])
+if __name__ == "__main__":
+    sys.exit(launch())

@@ -20,7 +20,7 @@ from gpuenv.errors import GpuenvError
 from gpuenv.host.system import System
 from gpuenv.model.goal import Goal
 from gpuenv.model.requested import Requested, RequirementSet
-from gpuenv.verify.launching import _verdict
+from gpuenv.verify.launching import _Causes, _verdict
 from gpuenv.workflows.gathering import diagnose, gather
 from support.cases import Case
 from support.machines import SimulatedSystem
@@ -264,9 +264,9 @@ def test_cards_that_are_not_ours_are_left_out(machine):
 def test_a_full_card_among_free_ones_passes_with_a_note():
     full, free = ({"index": n, "name": "H100", "arch": "sm_90"} for n in range(2))
     full |= {"result": "out of memory", "status": 2}
-    assert "GPU 0 is full" in _verdict([full, free | {"result": "passed"}], None)
+    assert "GPU 0 is full" in _verdict([full, free | {"result": "passed"}], _Causes(None, ""))
     with pytest.raises(GpuenvError, match="memory is full"):
-        _verdict([full], None)
+        _verdict([full], _Causes(None, ""))
 
 
 def test_an_image_build_on_a_gpu_host_installs(machine, env, pypi):
@@ -344,7 +344,8 @@ def test_a_driver_that_is_mounted_off_the_loaders_path(machine, env):
 
 def test_wrong_results_are_not_blamed_on_a_driver_that_only_looks_old():
     with pytest.raises(GpuenvError, match=r"results differ\. Check the driver"):
-        _verdict([{"index": 0, "name": "H100", "arch": "sm_90", "result": "results differ"}], "the driver is too old")
+        report = {"index": 0, "name": "H100", "arch": "sm_90", "result": "results differ"}
+        _verdict([report], _Causes("the driver is too old", ""))
 
 
 def test_faults_that_only_the_recipes_know(case):

@@ -21,11 +21,10 @@ def with_recipe(tmp_path, data):
 
 
 def test_shipped_recipes_are_consistent_sourced_and_dated(recipes):
-    assert list(problems(recipes)) == []
-    entries = [entry for section in SECTIONS for entry in getattr(recipes, section).values()]
-    assert all(getattr(recipes, section) for section in SECTIONS) and all(
-        entry.source and entry.reviewed for entry in entries
-    )
+    for own in (recipes, recipes.on("windows")):
+        assert list(problems(own)) == []
+        assert all(entry.source and entry.reviewed for section in SECTIONS for entry in getattr(own, section).values())
+    assert all(getattr(recipes, section) or getattr(own, section) for section in SECTIONS)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

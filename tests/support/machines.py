@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.host.detect import detect_host
 from gpuenv.host.system import System
+from support import forks
 
 HERE = Path(__file__).parent
 SIMULATED = (
@@ -142,14 +143,7 @@ class Machine:
         return [sys.executable, HERE.with_name("launcher.py"), self.root, *map(str, arguments)]
 
     def gpuenv(self, *arguments, status=0, cwd=None, **variables):
-        result = subprocess.run(
-            self.command(*arguments),
-            env=self.environ | variables,
-            cwd=cwd or self.root,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
+        result = forks.run(self.command(*arguments), self.environ | variables, cwd or self.root)
         result.output = result.stdout + result.stderr
         assert "Traceback" not in result.output and status in (None, result.returncode), result.output
         return result
