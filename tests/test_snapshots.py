@@ -87,7 +87,7 @@ class Stage:
             "HTTPS_PROXY": self.pypi.url,
             "NO_PROXY": "127.0.0.1",
         }
-        return self.commands.run(arguments, root, self.work, environ, python)
+        return self.commands.run(["gpuenv", root, *arguments], self.work, environ, python=python)
 
     def record(self, row, omitted):
         place, command = row.split(": ", 1)
@@ -138,7 +138,7 @@ def json_lines(data, omitted):
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
     folder = tmp_path_factory.mktemp("snapshots").resolve()
-    with Commands() as commands, Index(folder / "pypi") as pypi, Index(folder / "vendor") as vendor:
+    with Commands("support.sealed") as commands, Index(folder / "pypi") as pypi, Index(folder / "vendor") as vendor:
         yield Stage(folder, commands, pypi, vendor)
 
 

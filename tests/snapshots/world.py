@@ -2,7 +2,7 @@
 
 import json
 
-from support.forking import GLIBC_FILE
+from support.machines import GLIBC_FILE
 from support.wheels import torch_files
 
 LINUX = "manylinux_2_28_x86_64"

@@ -1,25 +1,23 @@
-"""Run many command lines quickly: one process imports gpuenv, and forks for each of them.
+"""Run many command lines quickly: one process imports gpuenv, and forks for each of them."""
 
-The commands see the same Linux everywhere: x86-64, with no program or library but those of the simulated machine.
-"""
-
+import atexit
 import functools
 import importlib
 import json
 import os
 import pkgutil
-import platform
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-import gpuenv.host.system
-from support.machines import SIMULATED, SimulatedSystem
+import gpuenv
 
-GLIBC_FILE = "/etc/glibc-version"
+# Python reads these only as it starts.
+AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_PRELOAD")
 
 
 class Result(NamedTuple):
@@ -29,44 +27,47 @@ class Result(NamedTuple):
 
 
 class Commands:
-    def __enter__(self):
+    def __init__(self, module):
+        """That module puts a simulated system in place when it is imported. Its `launch` runs `sys.argv`."""
         self._server = subprocess.Popen(
-            [sys.executable, "-m", "support.forking"],
+            [sys.executable, "-m", "support.forking", module],
             cwd=Path(__file__).parents[1],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
+
+    def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self._server.communicate()
 
-    def run(self, arguments, root, folder, environ, python=None):
-        """`root` is the simulated machine's, and `python` the version that gpuenv takes its own Python for."""
-        job = {"arguments": arguments, "root": str(root), "folder": str(folder), "environ": environ, "python": python}
-        print(json.dumps(job), file=self._server.stdin, flush=True)
+    def run(self, words, folder, environ, **options):
+        """`words` become `sys.argv`, and `launch` gets the options."""
+        job = {"words": words, "folder": folder, "environ": environ, "options": options}
+        print(json.dumps(job, default=os.fspath), file=self._server.stdin, flush=True)
         return Result(*json.loads(self._server.stdout.readline()))
 
 
-class SealedSystem(SimulatedSystem):
-    default_root = ""
+def run_launcher(command, folder, environ):
+    """As subprocess.run does, with no input and the output as text."""
+    differing = (name for name, _ in environ.items() ^ os.environ.items())
+    if any(name.startswith(AT_START) for name in differing) or threading.current_thread() != threading.main_thread():
+        return subprocess.run(
+            command, env=environ, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+    return subprocess.CompletedProcess(command, *_launchers().run(command[1:], folder, environ))
 
-    def __init__(self, environ=os.environ, root=None):
-        super().__init__(environ, root or self.default_root)
 
-    def locate(self, path):
-        return self.root + path if path.startswith((*SIMULATED, "/usr", "/bin", "/sbin", "/lib", "/etc")) else path
-
-    def platform(self):
-        return "Linux", "x86_64"
-
-    def glibc(self):
-        return self.read(GLIBC_FILE)
+@functools.cache
+def _launchers():
+    commands = Commands("launcher")
+    atexit.register(commands.__exit__)
+    return commands
 
 
 def _import_everything():
-    gpuenv.host.system.System = SealedSystem
     for module in pkgutil.walk_packages(gpuenv.__path__, "gpuenv."):
         if (
             not module.name.endswith(("__main__", "_child", "_probe", ".testing"))
@@ -76,23 +77,18 @@ def _import_everything():
     loader = importlib.import_module("gpuenv.catalog.loader")
     loader._shipped = functools.cache(loader._shipped)  # Parsing the recipes takes longer than most commands.
     loader._shipped()
-    importlib.import_module("gpuenv.toolchain.loader")._loaders_cache = bytes  # This machine's libraries do not count.
 
 
-def _become(job, stdout, stderr):
-    from gpuenv.cli.main import main
-
+def _become(launch, job, stdout, stderr):
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(stdout.fileno(), 1)
     os.dup2(stderr.fileno(), 2)
     os.chdir(job["folder"])
     os.environ.clear()
     os.environ.update(job["environ"])
-    SealedSystem.default_root = job["root"]
-    if job["python"]:
-        platform.python_version = lambda: job["python"]
+    sys.argv, tempfile.tempdir = job["words"], None
     try:
-        return main(job["arguments"])
+        return launch(**job["options"])
     except SystemExit as stop:
         return stop.code
     except BaseException:
@@ -100,10 +96,10 @@ def _become(job, stdout, stderr):
         return 70
 
 
-def _answer(job):
+def _answer(launch, job):
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         if not (child := os.fork()):
-            status = _become(job, stdout, stderr)
+            status = _become(launch, job, stdout, stderr)
             sys.stdout.flush()
             sys.stderr.flush()
             os._exit(status)
@@ -114,6 +110,7 @@ def _answer(job):
 
 
 if __name__ == "__main__":
+    launch = importlib.import_module(sys.argv[1]).launch
     _import_everything()
     for line in sys.stdin:
-        print(json.dumps(_answer(json.loads(line))), flush=True)
+        print(json.dumps(_answer(launch, json.loads(line))), flush=True)

@@ -9,9 +9,10 @@ from pathlib import Path
 from gpuenv.catalog.loader import load_recipes
 from gpuenv.host.detect import detect_host
 from gpuenv.host.system import System
-from support import forks
+from support.forking import run_launcher
 
 HERE = Path(__file__).parent
+GLIBC_FILE = "/etc/glibc-version"
 SIMULATED = (
     *("/sys", "/proc", "/dev", "/run", "/mnt/c", "/etc/nv_tegra_release", "/.dockerenv", "/.singularity.d"),
     *(
@@ -143,7 +144,7 @@ class Machine:
         return [sys.executable, HERE.with_name("launcher.py"), self.root, *map(str, arguments)]
 
     def gpuenv(self, *arguments, status=0, cwd=None, **variables):
-        result = forks.run(self.command(*arguments), self.environ | variables, cwd or self.root)
+        result = run_launcher(self.command(*arguments), cwd or self.root, self.environ | variables)
         result.output = result.stdout + result.stderr
         assert "Traceback" not in result.output and status in (None, result.returncode), result.output
         return result
