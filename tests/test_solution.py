@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import pytest
+import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.pylock import Pylock
@@ -202,6 +203,16 @@ def test_a_changed_file_is_not_installed_from_a_lock(machine, lock, packages, tm
 
 
 @pytest.mark.slow
+def test_a_lock_names_the_index_only_where_there_was_no_other(env, gpuenv, install, packages, index):
+    install("lib")
+    assert f'index = "{packages.url}"' in gpuenv("lock", "-o", "-").stdout
+    index.add("theirs", "1")
+    gpuenv("add", "theirs", UV_INDEX=index.url)
+    locked = {entry["name"]: entry for entry in tomlkit.parse(gpuenv("lock", "-o", "-").stdout)["packages"]}
+    assert "index" not in locked["theirs"] and "index" in locked["lib"]
+
+
+@pytest.mark.slow
 def test_a_namesake_of_what_the_user_installed_is_never_locked(env, gpuenv, install, tmp_path):
     install("--no-torch")
     with Index(tmp_path / "private") as private:
@@ -305,7 +316,7 @@ def test_gpuenvs_floor_gives_way_to_the_users_pin_and_is_never_called_theirs(car
         pypi.add(name, "13.0.0")
     plan = card.json(*command)
     assert {package["name"]: package["version"] for package in plan["packages"]}["cupy-cuda13x"] == "13.6.0"
-    assert any("your pins" in reason for reason in plan["reasons"])
+    assert any("the other packages ask for that" in reason for reason in plan["reasons"])
 
 
 @pytest.mark.slow

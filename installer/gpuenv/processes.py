@@ -113,16 +113,22 @@ def run(
 
 @contextlib.contextmanager
 def side_by_side(threads: int | None = None) -> Iterator["Executor"]:
-    """Threads that wait for children. Ctrl-C reaches only the main thread, so leaving the block ends those children."""
+    """Threads that wait for children. Ctrl-C reaches only the main thread, so an exception ends those children."""
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(threads) as pool:
         try:
             yield pool
-        finally:
+        except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
-            for child in list(_RUNNING):
-                PLATFORM.end_group(child)
+            end_all()
+            raise
+
+
+def end_all() -> None:
+    """End the children of every thread."""
+    for child in list(_RUNNING):
+        PLATFORM.end_group(child)
 
 
 def _collect(

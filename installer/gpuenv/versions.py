@@ -1,10 +1,12 @@
 """Dotted version numbers of drivers, toolkits and compilers, which do not follow PEP 440."""
 
 import re
+from functools import cache
 
 DOTTED = re.compile(r"\d+(?:\.\d+)+")
 
 
+@cache
 def numbers(version: str) -> tuple[int, ...]:
     """`570.133.07-x` gives (570, 133, 7); text that starts with no number gives ()."""
     found = re.match(r"\d{1,9}(?:\.\d{1,9})*", version, re.ASCII)

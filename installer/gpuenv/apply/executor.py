@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuenv.apply.archives import unpack
 from gpuenv.apply.bundle_launchers import record_bundle, write_launchers
 from gpuenv.apply.creation import create_environment
-from gpuenv.apply.locked import stage_lock
+from gpuenv.apply.locked import stage_lock, users_uv
 from gpuenv.apply.projects import sync_project, write_project
 from gpuenv.apply.relocation import relocate_scripts
 from gpuenv.apply.restaging import staged_whole
@@ -38,7 +38,7 @@ from gpuenv.model.packs import InstalledBundle, PackSource
 from gpuenv.model.prefix import Prefix
 from gpuenv.model.state import State
 from gpuenv.plan.model import Plan
-from gpuenv.progress import Progress
+from gpuenv.progress import SILENT, Progress
 from gpuenv.solve.solution import Packages
 
 
@@ -76,7 +76,7 @@ def apply_plan(changes: Transaction, plan: Plan, recipes: Recipes, system: Syste
     write_project(changes, plan)
     if plan.is_synced_by_uv and plan.lock:
         incoming |= sync_project(changes, plan, activated, progress)
-    _record(changes, plan, recipes, bool(wheels and wheels.outgoing) or bool(incoming))
+    _record(changes, plan, recipes, bool(wheels and wheels.outgoing) or bool(incoming), environ)
     bundles = _install_bundles(changes, plan, recipes, activated, progress)
     return Applied({name: dist.version for name, dist in incoming.items()}, bundles, tuple(warnings))
 
@@ -94,12 +94,14 @@ def _install_conda_packages(plan: Plan, conda: Conda) -> None:
     conda.change_environment(install=plan.packages.conda)
 
 
-def _record(changes: Transaction, plan: Plan, recipes: Recipes, packages_changed: bool) -> None:
+def _record(
+    changes: Transaction, plan: Plan, recipes: Recipes, packages_changed: bool, environ: Mapping[str, str]
+) -> None:
     """The guard, and the solution where the environment is gpuenv's."""
     environment = read_environment(plan.prefix.path)
     write_guard(changes, replace(environment, state=plan.state), recipes)
     if packages_changed and environment.state:
-        record_solution(changes, plan)
+        record_solution(changes, plan, "" if plan.project else users_uv(plan, environ, SILENT).only_index())
 
 
 def _install_bundles(

@@ -21,26 +21,32 @@ from gpuenv.records import encode
 from gpuenv.rules.pins import bracketed
 
 
-def record_solution(changes: Transaction, plan: Plan) -> None:
-    """Once the packages are in place."""
+def record_solution(changes: Transaction, plan: Plan, only_index: str) -> None:
+    """Once the packages are in place. `only_index` is the user's, if there is no other."""
     prefix = read_prefix(plan.prefix.path)
     earlier, installed = read_solution(prefix), read_distributions(prefix.site)
-    packages = dict(earlier.packages)
+    packages, limits = dict(earlier.packages), _limits(plan)
     for package in plan.lock.incoming if plan.lock else ():
         if dist := installed.get(package.name):
-            packages[package.name] = _solved(package, dist.version, plan)
+            packages[package.name] = _solved(package, dist.version, plan, limits.get(package.name, ()), only_index)
     roots = {root.name: root for root in (*earlier.roots, *_own_roots(plan)) if root.name in installed}
     relaxed = {found.name: found for found in (*earlier.relaxed, *plan.notes.relaxed) if found.name in packages}
     stored = StoredSolution(dict(sorted(packages.items())), tuple(roots.values()), tuple(relaxed.values()))
     changes.write(prefix.own / SOLUTION_FILE, concealed(encode(stored)))
 
 
-def _solved(package: Locked, version: str, plan: Plan) -> SolvedPackage:
-    workload, name = plan.workload, package.name
-    limits = [f"{limit} ({limit.provenance})" for limit in workload.users_constraints if limit.name == name]
-    own = map(parse_requirement, (*workload.own_constraints, *plan.packages.constraints))
-    limits += (f"{limit} (gpuenv, for this stack)" for limit in own if limit.name == name)
-    reasons = [decision.text for decision in plan.notes.decisions if decision.package == name]
+def _limits(plan: Plan) -> dict[str, list[str]]:
+    limits: dict[str, list[str]] = {}
+    for limit in plan.workload.users_constraints:
+        limits.setdefault(limit.name, []).append(f"{limit} ({limit.provenance})")
+    for limit in map(parse_requirement, (*plan.workload.own_constraints, *plan.packages.constraints)):
+        limits.setdefault(limit.name, []).append(f"{limit} (gpuenv, for this stack)")
+    return limits
+
+
+def _solved(package: Locked, version: str, plan: Plan, limits: Iterable[str], only_index: str) -> SolvedPackage:
+    is_from_there = package.url.startswith("http") and not (package.exact or package.origin or package.direct)
+    reasons = [decision.text for decision in plan.notes.decisions if decision.package == package.name]
     if _was_locked(package, plan):
         reasons.insert(0, "the project's lock had this release")
     return SolvedPackage(
@@ -53,6 +59,7 @@ def _solved(package: Locked, version: str, plan: Plan) -> SolvedPackage:
         tuple(reasons),
         tuple(limits),
         package.direct,
+        admitted(concealed(only_index)) if is_from_there else "",
     )
 
 

@@ -22,7 +22,7 @@ from gpuenv.cli.common import (
 from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments, depth_of, purpose_for, with_package_flags
 from gpuenv.cli.plans import plan_json, print_outlooks, print_plan, show_dry_run
-from gpuenv.cli.readiness import with_imports
+from gpuenv.cli.readiness import ready_stages
 from gpuenv.cli.reporting import planning_progress, showing_progress
 from gpuenv.cli.terminal import show
 from gpuenv.cli.verify import aimed_stages, print_stages, report_failed_stage, stages_json
@@ -43,7 +43,6 @@ from gpuenv.plan.bundles import split_bundles
 from gpuenv.plan.model import Plan
 from gpuenv.privacy import admitted
 from gpuenv.rules.pins import bracketed
-from gpuenv.workflows.changing import verify_change
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.planning import plan_addition
 from gpuenv.workflows.projects import in_project, project_of
@@ -117,11 +116,8 @@ def _add(plan: Plan, situation: Situation, system: System, options: argparse.Nam
     warn(*plan.notes.warnings)
     with showing_progress() as progress:
         change = carry_out_or_refit(plan, situation, system, progress, "add")
-        plan = change.plan
-        stages = (
-            verify_change(plan, change, "never" if options.no_launch else "auto", progress) if brings_gpu_code else []
-        )
-    stages = aimed_stages(with_imports(stages, change, options), flags_naming_it(options))
+    plan = change.plan
+    stages = aimed_stages(ready_stages(change, options, verifies=brings_gpu_code), flags_naming_it(options))
     warn(*change.warnings)
     if options.json:
         print_json(

@@ -20,7 +20,7 @@ from gpuenv.cli.common import (
 from gpuenv.cli.conda_consent import ask_before_replacing_condas, named_packages
 from gpuenv.cli.packages import add_package_arguments
 from gpuenv.cli.plans import activation_command, plan_json, print_outlooks, print_plan, show_dry_run
-from gpuenv.cli.readiness import with_imports
+from gpuenv.cli.readiness import ready_stages
 from gpuenv.cli.reporting import showing_progress
 from gpuenv.cli.requests import OwnLock, goal_of_flags, install_goal, mention_of_files, own_lock
 from gpuenv.cli.terminal import show
@@ -41,7 +41,6 @@ from gpuenv.packs.manifest import read_pack
 from gpuenv.packs.planning import plan_from_pack
 from gpuenv.plan.model import Plan
 from gpuenv.wording import some_of
-from gpuenv.workflows.changing import verify_change
 from gpuenv.workflows.explaining import installed_as, not_installed
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.planning import refuse_if_blocked
@@ -172,8 +171,7 @@ def _install(plan: Plan, situation: Situation, system: System, options: argparse
         change = carry_out_or_refit(plan, situation, system, progress, "install")
         if not change.changed:
             progress.step("Nothing to change")
-        stages = verify_change(change.plan, change, "never" if options.no_launch else "auto", progress)
-    stages = aimed_stages(with_imports(stages, change, options), flags_naming_it(options))
+    stages = aimed_stages(ready_stages(change, options), flags_naming_it(options))
     warn(*(text for text in change.plan.notes.warnings if text not in plan.notes.warnings), *change.warnings)
     if options.json:
         print_json({**plan_json(change.plan), "changed": change.changed, **stages_json(stages)})

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuenv.cli.choosing import aimed, flags_naming_it
@@ -14,42 +13,48 @@ from gpuenv.cli.terminal import show
 from gpuenv.cli.trials import pins_in_words, run_trials, with_cures
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.doctor.loading.diagnosis import Complaint, Diagnosis, load
-from gpuenv.doctor.loading.stage import NAME, imports_stage
+from gpuenv.doctor.loading.stage import NAME, has_no_other_stage, imports_stage
 from gpuenv.environment.distributions import location_of
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.goal import Goal
-from gpuenv.progress import Progress
-from gpuenv.verify.model import StageResult
+from gpuenv.verify.model import LaunchMode, StageResult
 from gpuenv.workflows.changing import Change, carry_out, verify_change
 from gpuenv.workflows.fixing import plan_fix
 from gpuenv.workflows.gathering import gather
 from gpuenv.workflows.trials.curing import Trials
 
 
-def with_imports(stages: Sequence[StageResult], change: Change, options: argparse.Namespace) -> list[StageResult]:
-    """The stages, and one for the named packages. Where a cure is found and agreed to, they are those after it."""
+def ready_stages(change: Change, options: argparse.Namespace, verifies: bool = True) -> list[StageResult]:
+    """Verification's, and one for the named packages. Where a cure is found and agreed to, they are those after it."""
     names = _named(change)
-    with showing_progress() as progress:
-        stages = _with_imports_stage(stages, names, change, progress)
+    stages = _stages(names, change, options, verifies)
     loading = {NAME, *(found.name for found in change.after.gpu_packages if found.dist.name in names)}
     if not any(stage.status == "failed" and stage.name in loading for stage in stages):
         return stages
     trials = _look_for_a_cure(names, change.after, options)
     if not trials.pins or not (cured := _offer(trials, change.after, options)):
         return stages
+    return _stages(names, cured, options, True)
+
+
+def _stages(names: set[str], change: Change, options: argparse.Namespace, verifies: bool) -> list[StageResult]:
+    """Imports that are due in any case run beside verification, which leaves a core idle for long."""
+    after = change.after
+    mode: LaunchMode = "never" if options.no_launch else "auto"
     with showing_progress() as progress:
-        stages = verify_change(cured.plan, cured, "never" if options.no_launch else "auto", progress)
-        return _with_imports_stage(stages, names, cured, progress)
-
-
-def _with_imports_stage(
-    stages: Sequence[StageResult], names: set[str], change: Change, progress: Progress
-) -> list[StageResult]:
-    """Its children write nothing into the environment, so what they compiled comes by way of the cache."""
-    if imports := imports_stage(names, stages, change.after, progress):
-        change.bytecode.lend()
-    return [*stages, *imports]
+        if verifies and has_no_other_stage(names, after):
+            others = names - set(FRAMEWORK.family if change.plan.state.build else ())
+            stages = verify_change(
+                change.plan, change, mode, progress, lambda: imports_stage(others, (), after, progress)
+            )
+        else:
+            stages = verify_change(change.plan, change, mode, progress) if verifies else []
+            stages += imports_stage(names, stages, after, progress)
+    if any(stage.name == NAME for stage in stages):
+        change.bytecode.lend()  # Its children write nothing into the environment, and only fill the cache.
+    return stages
 
 
 def _named(change: Change) -> set[str]:

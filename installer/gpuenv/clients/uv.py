@@ -126,6 +126,15 @@ class Uv:
             self._progress.transfer(ALL_WHEELS, self._fetched, sum(self._sizes.values()))
             self._progress.transfer(found[2], 0 if found[1] == "ing" else size, size)
 
+    def only_index(self) -> str:
+        """The one server that it takes packages from. Empty where there may be others."""
+        links, further = self.variables.get("UV_FIND_LINKS", ""), ("UV_INDEX", "UV_EXTRA_INDEX_URL")
+        if "http" in links or any(map(self.variables.get, further)):
+            return ""
+        if not self._isolated and has_uv_settings(self.variables, self._folder or Path()):
+            return ""
+        return self.variables.get("UV_DEFAULT_INDEX") or pypi_address(self.variables)
+
     def cache_folder(self) -> Path:
         return Path(
             self.variables.get("UV_CACHE_DIR") or platformdirs.user_cache_path("uv", appauthor=False)

@@ -20,6 +20,7 @@ def normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+@cache
 def name_of(requirement: str) -> str:
     """The normalised name in a requirement."""
     return normalise(Requirement(requirement).name)

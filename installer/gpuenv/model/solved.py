@@ -25,6 +25,8 @@ class SolvedPackage:
     """The constraints on it, each with its origin."""
     is_direct: bool = False
     """It was named by its location, and not taken from an index."""
+    usual_index: str = ""
+    """The user's usual index, where there was only one. With it in a lock, uv finds the file in its cache."""
 
 
 @dataclass(frozen=True)

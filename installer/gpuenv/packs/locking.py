@@ -90,7 +90,8 @@ def _file_keys(file: SolvedPackage, folder: Path, inside: Mapping[str, str]) -> 
     if file.is_direct:
         table.update(inside)
         return {"archive": table}
-    index = {"index": file.index} if file.index.startswith("http") else {}
+    listing = file.index or file.usual_index
+    index = {"index": listing} if listing.startswith("http") else {}
     if not file_name(url).endswith(".whl"):
         return {**index, "sdist": table}
     wheels = tomlkit.array()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from packaging.requirements import Requirement
 
@@ -13,6 +14,7 @@ from gpuenv.rules.ranges import could_meet
 _MAJORS = range(10, 20)
 
 
+@cache
 def line_in_name(name: str, specifier: str = "") -> Line | None:
     """`cupy-cuda12x` and `cuda-toolkit==12.*` are CUDA 12's. `onnxruntime-gpu` is CUDA's, of no telling which line."""
     for sign in load_signs().name_sign.values():
@@ -33,6 +35,7 @@ def _line_of_library_wheel(name: str) -> Line | None:
     return None
 
 
+@cache
 def line_of_requirement(text: str) -> Line | None:
     """By its name, or else by an extra that it asks for, as in `jax[cuda12]`."""
     requirement = Requirement(text)

@@ -1,6 +1,7 @@
 """Ranges of versions, and the build tags that versions carry."""
 
 import re
+from functools import cache
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -10,6 +11,7 @@ from gpuenv.model.vendors import CPU, VENDORS, BackendName
 from gpuenv.versions import major_minor
 
 
+@cache
 def within(version: str, specifier: str) -> bool:
     """A version that cannot be read lies only in the range of everything."""
     try:
@@ -18,6 +20,7 @@ def within(version: str, specifier: str) -> bool:
         return False
 
 
+@cache
 def could_meet(*specifiers: str) -> bool:
     """Whether some version lies in all of these ranges."""
     return not SpecifierSet(",".join(filter(None, specifiers))).is_unsatisfiable()

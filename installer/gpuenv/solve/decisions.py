@@ -84,7 +84,8 @@ def _note_variant(choice: VariantChoice, stack: Stack, chooser: VariantChooser, 
     notes.decisions.append(Decision(choice.distribution, f"{root} is the variant for {stack.runtime}{how}"))
     if ceiling := chooser.discoveries.ceilings.get(requirement.requested.name):
         notes.decide(
-            choice.distribution, f"  no later than {ceiling}, which is older than usual: the other packages ask for that"
+            choice.distribution,
+            f"  no later than {ceiling}, which is older than usual: the other packages ask for that",
         )
     if variant.on_cpu:
         notes.warnings.append(f"{choice.distribution} will run on the CPU{f': {variant.note}' if variant.note else ''}")

@@ -7,6 +7,7 @@ A test that shows less than a computation says what it shows in `SHOWN`.
 from __future__ import annotations
 
 import ctypes
+import gc
 import json
 import runpy
 import sys
@@ -29,4 +30,5 @@ def main(job: dict[str, Any]) -> dict[str, object]:
 
 
 if __name__ == "__main__":
+    gc.disable()  # An import frees next to nothing, and spends a fifth of its time on looking.
     print("\n" + json.dumps(main(json.loads(sys.argv[1]))), flush=True)

@@ -1,6 +1,7 @@
 """Run the stages under the activation."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 
 from gpuenv import processes
@@ -32,9 +33,17 @@ MODEST_MEMORY = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_G
 
 
 def verify(
-    inspection: Inspection, state: State, mode: LaunchMode, progress: Progress, keep_bytecode: bool = False
+    inspection: Inspection,
+    state: State,
+    mode: LaunchMode,
+    progress: Progress,
+    keep_bytecode: bool = False,
+    beside: Callable[[], list[StageResult]] = list,
 ) -> list[StageResult]:
-    """Without `keep_bytecode` it writes nothing into the environment, so any number may run at once."""
+    """Without `keep_bytecode` it writes nothing into the environment, so any number may run at once.
+
+    `beside` gives further stages, which take no GPU and so run meanwhile.
+    """
     activated = state.activation.applied_to(inspection.situation.environ, inspection.host.node_order)
     with scratch_folder("verify") as folder:
         variables = {
@@ -48,7 +57,10 @@ def verify(
         if mode != "never" and inspection.host.nvidia_driver and inspection.host.nvidia_driver.state == "hanging":
             progress.step(f"Waiting up to {driver_patience(variables):.0f} s for the driver to start")
         with processes.side_by_side() as pool:
-            return _stages(trial, mode, pool)
+            further = pool.submit(beside)
+            stages = [*_stages(trial, mode, pool), *further.result()]
+            processes.end_all()  # Nothing waits for the bytecode that is still being compiled.
+            return stages
 
 
 def _stages(trial: Trial, mode: LaunchMode, pool: Executor) -> list[StageResult]:
@@ -58,6 +70,7 @@ def _stages(trial: Trial, mode: LaunchMode, pool: Executor) -> list[StageResult]
     """
     framework = pool.submit(lambda: timed(time.monotonic(), framework_stage(trial)))
     pool.submit(compile_ahead, trial)
+    without_a_gpu = pool.submit(package_stages, trial, ()) if mode == "never" else None
     started, (compiled, code) = time.monotonic(), compile_stage(trial)
     compiled, loaded = timed(started, compiled), timed(time.monotonic(), load_stage(trial, compiled))
     started, launch = time.monotonic(), launch_stage(trial, mode, code)
@@ -65,7 +78,7 @@ def _stages(trial: Trial, mode: LaunchMode, pool: Executor) -> list[StageResult]
     let_framework_compute(trial, launch.gpus)
     if launch.cards:
         framework.result()
-    packages = package_stages(trial, launch.cards)
+    packages = without_a_gpu.result() if without_a_gpu else package_stages(trial, launch.cards)
     return [compiled, loaded, launched, framework.result(), *packages]
 
 

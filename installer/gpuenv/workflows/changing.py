@@ -1,6 +1,7 @@
 """Carry out a plan: apply it, audit what it brought, and verify the result."""
 
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gpuenv.apply.conda_variables import settle_variables
@@ -95,13 +96,15 @@ def _locked(plan: Plan, system: System, progress: Progress) -> Plan:
     return replace(plan, solution=solution, lock=solution.lock)
 
 
-def verify_change(plan: Plan, change: Change, mode: LaunchMode, progress: Progress) -> list[StageResult]:
+def verify_change(
+    plan: Plan, change: Change, mode: LaunchMode, progress: Progress, beside: Callable[[], list[StageResult]] = list
+) -> list[StageResult]:
     """A plan that recorded no targets is verified for this machine's."""
     state = plan.state
     if not state.archs:
         state = replace(state, archs=change.after.targets, compile_archs=change.after.targets)
     change.bytecode.lend()
-    stages = verify(change.after, state, mode, progress, keep_bytecode=bool(change.applied.incoming))
+    stages = verify(change.after, state, mode, progress, bool(change.applied.incoming), beside)
     change.bytecode.keep_installed()
     return stages
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 
 from gpuenv.doctor.loading.diagnosis import Diagnosis, load_named
-from gpuenv.doctor.loading.probes import asked_for, required_by_nothing
+from gpuenv.doctor.loading.probes import asked_for, probes_for, required_by_nothing
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.progress import Progress
@@ -28,6 +28,12 @@ def imports_stage(
     if not diagnosis.loaded and not diagnosis.not_loaded and not diagnosis.failures:
         return []
     return [timed(started, _result(diagnosis))]
+
+
+def has_no_other_stage(names: Collection[str], inspection: Inspection) -> bool:
+    """Whether any of these is left to this stage, however the others end."""
+    tested = {found.dist.name for found in inspection.gpu_packages if found.package.loads}
+    return bool(probes_for(set(names) - tested - set(FRAMEWORK.family), inspection))
 
 
 def _imported_by(stages: Sequence[StageResult], inspection: Inspection) -> set[str]:
