@@ -85,7 +85,7 @@ def test_a_cpu_torch_is_replaced_and_held_until_undo(windows, pypi, index, tmp_p
     pypi.add("torch", "2.15.0", torch_files("2.15.0+cpu"), tag=WHEEL)
     windows.check(python, "-m", "pip", "install", "torch==2.15.0")
     before = contents(env)
-    assert "CPU" in windows.gpuenv("doctor", "--python", python, status=1).output
+    assert "torch-wrong-backend" in windows.gpuenv("doctor", "--python", python, status=1).output
 
     windows.gpuenv("fix", "--python", python, "--yes", "--no-launch", "--index-url", index.url)
     assert versions(env)["torch"] == GPU_BUILD
