@@ -72,7 +72,8 @@ function Remove-OtherCopies($home_, $kept) {
     foreach ($old in Get-ChildItem -LiteralPath $home_ -Filter 'env.*' -ErrorAction SilentlyContinue) {
         if ($old.Name -eq $kept) { continue }
         try { [IO.File]::Open("$($old.FullName)\$Mark", 'Open', 'ReadWrite', 'None').Close() } catch { continue }
-        Remove-Item -LiteralPath $old.FullName -Recurse -Force -ErrorAction SilentlyContinue
+        # A deleted file can linger for a moment, and keep its folder from going.
+        foreach ($pass in 1..3) { Remove-Item -LiteralPath $old.FullName -Recurse -Force -ErrorAction SilentlyContinue }
     }
 }
 

@@ -133,7 +133,7 @@ def test_a_lock_makes_the_environment_again(windows, pypi, place, tmp_path):
     assert not (tmp_path / "again").exists()
 
 
-def test_a_uv_project_is_edited_locked_and_restored(windows, pypi, index, tmp_path):
+def test_a_uv_project_is_read_and_never_edited(windows, pypi, index, tmp_path):
     index.add_torch("2.15.0+cpu")
     build_wheel(tmp_path / "beside", "local", "1")
     text = (
@@ -145,14 +145,11 @@ def test_a_uv_project_is_edited_locked_and_restored(windows, pypi, index, tmp_pa
     (app / "pyproject.toml").write_bytes(text.encode())
     windows.check(windows.uv, "lock", "--project", app)
     before = contents(app)
-    windows.gpuenv("install", "--project", app, "--cpu", "--torch", "2.15", "--index-url", index.url, "--yes")
-    windows.gpuenv("add", "--env", app / ".venv", "six", "--yes")
-    windows.check(windows.uv, "sync", "--locked", "--project", app)
-    assert versions(app / ".venv").items() >= {("torch", "2.15.0+cpu"), ("local", "1"), ("six", "1.0")}
-    assert b"gpuenv-" not in (app / "uv.lock").read_bytes()
-    for _ in range(2):
-        windows.gpuenv("undo", "--force", "--env", app / ".venv")
-    assert before.items() <= contents(app).items()
+    flags = ("--cpu", "--torch", "2.15", "--index-url", index.url, "--yes")
+    assert "-r pyproject.toml" in windows.gpuenv("install", "--project", app, *flags, status=2).stderr
+    windows.gpuenv("install", "-r", app / "pyproject.toml", "--env", "apart", *flags)
+    assert versions(tmp_path / "apart").items() >= {("torch", "2.15.0+cpu"), ("local", "1")}
+    assert contents(app) == before
 
 
 def test_uv_is_held_only_where_it_installs_into_this_environment(windows, pypi, place, tmp_path):

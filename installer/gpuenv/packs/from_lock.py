@@ -30,7 +30,7 @@ _MOST_TYPED = 8
 
 
 def plan_from_lock(situation: Situation, data: Mapping[str, Any], table: LockTable, path: Path) -> Plan:
-    original = Original(table.state, table.python, table.machine, glibc="0")
+    original = Original(table.state, table.python, table.machine, glibc="")
     if problems := misfits_here(situation, original):
         raise _refusal(path, problems, table)
     notes = Notebook()

@@ -100,7 +100,7 @@ def _system_misfits(situation: Situation, original: Original) -> Iterator[str]:
     host, prefix, named = situation.host, situation.environment.prefix, situation.goal.python
     if host.machine != original.machine:
         yield f"it is for {original.machine}, not {host.machine}"
-    if not at_least(host.glibc or "", original.glibc):
+    if original.glibc and not at_least(host.glibc or "", original.glibc):
         yield f"it needs glibc {original.glibc}, not {host.glibc}"
     python = prefix.python or (named.version if named else original.python)
     if major_minor(python) != original.python:
