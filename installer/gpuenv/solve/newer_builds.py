@@ -11,6 +11,7 @@ from gpuenv.errors import GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.builds import Build
 from gpuenv.model.lock import Locked
+from gpuenv.model.notes import Notebook
 from gpuenv.progress import Progress
 from gpuenv.rules.ranges import could_meet, within
 from gpuenv.solve.compiling import Question, Resolver
@@ -30,11 +31,19 @@ def successor(solution: Solution, resolver: Resolver) -> Build | None:
     context, build = solution.context, solution.stack.incoming
     goal = context.goal
     is_free = goal.stack == "best" and not (goal.minimal or goal.project or context.day or _named(context))
-    if solution.notes.blockers:  # The machine must be mended before any index is asked.
+    if _is_blocked(solution):
         return None
     if not build or not is_free or (context.situation.installed and not goal.upgrades(FRAMEWORK.name)):
         return None
     return _newer_than(build, "", context, resolver) if build in _last_of_each_index(context) else None
+
+
+def _is_blocked(solution: Solution) -> bool:
+    """Whether this machine must be mended before any index is asked."""
+    backend, situation, notes = solution.context.backend, solution.context.situation, Notebook()
+    if not situation.intent.machines and situation.host.gpus_for(backend.name):
+        backend.note_host_faults(situation.host, solution.stack.runtime.version, situation.recipes, notes)
+    return bool(notes.blockers)
 
 
 def named_and_newer(context: Context, resolver: Resolver) -> Build | None:
