@@ -102,7 +102,8 @@ def with_nearest(context: Context, requirements: SortedRequirements) -> Context:
     if not fitting or fitting_stacks(pinned, context):
         return context
     build = nearest_build(requirements.family_pins, fitting)
-    tied = [gpu.requested for gpu in requirements.gpu if gpu.package.extends_framework and _is_capped(gpu.requested)]
+    extensions = (gpu.requested for gpu in requirements.gpu if gpu.package.extends_framework)
+    tied = [requested for requested in extensions if has_ceiling(requested.releases)]
     absorbed = [found for found in requirements.others if matches(found.name, situation.recipes.names("absorbed"))]
     why = machine_misfits(pinned[0], context)[0].text if pinned else "the recipes have no such build"
     notes = Notebook(context.notes)
@@ -111,10 +112,6 @@ def with_nearest(context: Context, requirements: SortedRequirements) -> Context:
     asked = [found for found in situation.requirements if found not in absorbed]
     goal = replace(situation.goal, requirements=_relaxed(asked, requirements, tied, build))
     return replace(context, situation=replace(situation, goal=goal), notes=notes.closed())
-
-
-def _is_capped(requested: Requested) -> bool:
-    return has_ceiling(requested.releases)
 
 
 def with_later_pythons(context: Context) -> Iterator[Context]:

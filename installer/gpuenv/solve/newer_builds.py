@@ -31,11 +31,11 @@ def successor(solution: Solution, resolver: Resolver) -> Build | None:
     context, build = solution.context, solution.stack.incoming
     goal = context.goal
     is_free = goal.stack == "best" and not (goal.minimal or goal.project or context.day or _named(context))
-    if _is_blocked(solution):
-        return None
     if not build or not is_free or (context.situation.installed and not goal.upgrades(FRAMEWORK.name)):
         return None
-    return _newer_than(build, "", context, resolver) if build in _last_of_each_index(context) else None
+    if build not in _last_of_each_index(context) or _is_blocked(solution):
+        return None
+    return _newer_than(build, "", context, resolver)
 
 
 def _is_blocked(solution: Solution) -> bool:

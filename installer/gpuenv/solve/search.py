@@ -215,10 +215,12 @@ class _Search:
     def _try_group(self, group: list[Candidate]) -> Solution | None:
         """Returns None once it has found something out, or ruled a candidate out."""
         solution = draft(group[0], self._discoveries)
-        if self._studied_what_is_typed(solution) or self._loosened_for_wheels(solution):
+        if self._studied_what_is_typed(solution):
             return None
         if solution.workload.met and not self._lists_all:
             return solution
+        if self._loosened_for_wheels(solution):
+            return None
         candidate = group[0] if solution.workload.met else self._narrowed(group, solution)
         if not candidate:
             return None

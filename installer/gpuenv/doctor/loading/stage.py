@@ -24,7 +24,8 @@ def imports_stage(
 ) -> list[StageResult]:
     """The stage for those packages that no earlier one has loaded, if there are any."""
     started = time.monotonic()
-    diagnosis = load_named(set(names) - _imported_by(earlier, inspection), inspection, progress)
+    ran = {stage.name for stage in earlier if stage.status != "skipped"}
+    diagnosis = load_named(set(names) - _imported_by(ran, inspection), inspection, progress)
     if not diagnosis.loaded and not diagnosis.not_loaded and not diagnosis.failures:
         return []
     return [timed(started, _result(diagnosis))]
@@ -32,14 +33,13 @@ def imports_stage(
 
 def has_no_other_stage(names: Collection[str], inspection: Inspection) -> bool:
     """Whether any of these is left to this stage, however the others end."""
-    tested = {found.dist.name for found in inspection.gpu_packages if found.package.loads}
-    return bool(probes_for(set(names) - tested - set(FRAMEWORK.family), inspection))
+    every_stage = {FRAMEWORK.name, *(found.name for found in inspection.gpu_packages)}
+    return bool(probes_for(set(names) - _imported_by(every_stage, inspection), inspection))
 
 
-def _imported_by(stages: Sequence[StageResult], inspection: Inspection) -> set[str]:
-    ran = {stage.name for stage in stages if stage.status != "skipped"}
-    known = {found.dist.name for found in inspection.gpu_packages if found.name in ran and found.package.loads}
-    return known | set(FRAMEWORK.family if FRAMEWORK.name in ran else ())
+def _imported_by(stages: Collection[str], inspection: Inspection) -> set[str]:
+    known = {found.dist.name for found in inspection.gpu_packages if found.name in stages and found.package.loads}
+    return known | set(FRAMEWORK.family if FRAMEWORK.name in stages else ())
 
 
 def _result(diagnosis: Diagnosis) -> StageResult:
