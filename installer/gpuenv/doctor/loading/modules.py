@@ -11,7 +11,7 @@ from gpuenv.facts.extensions import Library
 from gpuenv.toolchain.elf import open_elf
 from gpuenv.toolchain.pe import exports_of
 
-_CODE = re.compile(r"((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))(?:,|$)")
+_CODE = re.compile(r"(\w[\w/]*)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))(?:,|$)")
 _IN_SITE = re.compile(r".*/(?:site|dist)-packages/(.+)")
 # What careless wheels install beside their package. Importing it may run anything.
 _STRAYS = (
@@ -30,10 +30,10 @@ _STRAYS = (
 )
 
 
-def _code_in(dist: Distribution) -> list[str]:
+def _code_in(dist: Distribution, starting: str = "") -> list[str]:
     """Its Python files and extension modules, as paths with no suffix."""
     lines = dist.record or [file.as_posix().removeprefix(f"{dist.info.parent.as_posix()}/") for file in dist.files()]
-    return [found[1] for found in map(_CODE.match, lines) if found]
+    return [found[1] for line in lines if line.startswith(starting) and (found := _CODE.match(line))]
 
 
 def _importable(paths: list[str]) -> Counter[str]:
@@ -104,10 +104,13 @@ class Owners:
 
     def __init__(self, distributions: Mapping[str, Distribution]) -> None:
         self._distributions = distributions
+        self._code: dict[str, dict[str, list[str]]] = {}
 
-    @cached_property
-    def _code(self) -> dict[str, list[str]]:
-        return {name: _code_in(dist) for name, dist in self._distributions.items()}
+    def _code_under(self, top: str) -> dict[str, list[str]]:
+        """By distribution. A traceback passes through few of an environment's packages."""
+        if top not in self._code:
+            self._code[top] = {name: _code_in(dist, top) for name, dist in self._distributions.items()}
+        return self._code[top]
 
     @cached_property
     def _editable(self) -> dict[str, Path]:
@@ -116,12 +119,13 @@ class Owners:
 
     def of_module(self, module: str) -> str | None:
         """The distribution that has this module, or else the nearest package above it."""
-        for stem in _stems(module.split(".")):
-            having = [name for name, paths in self._code.items() if _has(paths, stem)]
+        parts = module.split(".")
+        code = self._code_under(parts[0])
+        for stem in _stems(parts):
+            having = [name for name, paths in code.items() if _has(paths, stem)]
             if having:
-                return max(having, key=lambda name: f"{stem}/__init__" in self._code[name])
-        top = _squashed(module.partition(".")[0])
-        return next((name for name in self._editable if _squashed(name) == top), None)
+                return max(having, key=lambda name: f"{stem}/__init__" in code[name])
+        return next((name for name in self._editable if _squashed(name) == _squashed(parts[0])), None)
 
     def of_file(self, file: str) -> str | None:
         """A log may come from another copy of the environment, so the path counts from site-packages on."""
