@@ -297,3 +297,32 @@ def test_more_cores_put_fewer_dependencies_into_one_child(cores, sizes):
     groups = _sharing_children(probes, cores)
     assert list(map(len, groups)) == sizes and set().union(*groups) == set(probes[1:])
     assert _sharing_children(probes[:5], cores) == []
+
+
+def test_a_neighbours_library_of_the_same_name_raises_no_alarm(gpu_case):
+    gpu_case.torch(TORCH)
+    code = "import torch, ctypes; ctypes.CDLL(__path__[0] + '/libuser.so')"
+    # Nine share a child with a neighbour on any number of cores.
+    for name in "abcdefghi":
+        own = gpu_case.library(f"{name}/libdep.so.1", f"int {name}(){{return 0;}}")
+        source = f"int {name}(); int use(){{return {name}();}}"
+        user = gpu_case.library(f"{name}/libuser.so", source, own, "-Wl,-rpath,$ORIGIN")
+        files = {f"{name}/__init__.py": code, f"{name}/libuser.so": user, f"{name}/libdep.so.1": own}
+        gpu_case.install(name, "1.0", files, ["torch"])
+    answer = gpu_case.package("app", requires=list("abcdefghi")).doctor()
+    assert answer["alarms"] == [] and len(answer["loaded"]) == 11
+
+
+@pytest.mark.parametrize(("number", "is_fault"), [(12040, True), (12020, False), (4000, False)])
+def test_a_driver_function_is_a_fault_where_it_came_after_the_driver(case, number, is_fault):
+    case.machine.add_nvidia("card", 0x2684, 89).nvidia_driver("535.183.01", nvml=False)
+    header = f"typedef int (*PFN_cuGreenCtxCreate_v13000)(); typedef int (*PFN_cuGreenCtxCreate_v{number})();"
+    case.torch(TORCH).install("headers", "1.0", {"include/cudaTypedefs.h": header})
+    kernels = case.library("libkernels.so", "int cuGreenCtxCreate(); int use(){return cuGreenCtxCreate();}")
+    code = "import ctypes; ctypes.CDLL(__path__[0] + '/libkernels.so')"
+    answer = case.install("kernels", "1.0", {"kernels/__init__.py": code, "kernels/libkernels.so": kernels}).doctor()
+    assert ("kernels" in answer["not_loaded"], answer["ok"]) == (not is_fault, not is_fault)
+    if is_fault:
+        (finding,) = answer["alarms"]
+        assert "came with CUDA 12.4; this driver has CUDA 12.2" in str(finding["evidence"])
+        assert finding["remedy"] == "Install an NVIDIA driver for CUDA 12.4 or newer."

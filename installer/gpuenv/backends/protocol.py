@@ -75,6 +75,10 @@ class DriverLimits:
         """The first driver that runs this release on these GPUs."""
         return None
 
+    def too_new(self, symbols: Iterable[str], inspection: Inspection) -> Misfit | None:
+        """Why a library that needs these symbols cannot load under this machine's driver."""
+        return None
+
 
 class Toolchains:
     """How a vendor's compiler is provided, laid out and run. As written here, there is none."""

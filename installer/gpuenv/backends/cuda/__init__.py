@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gpuenv.backends.cuda import checks, drivers, releases, starting
+from gpuenv.backends.cuda import checks, drivers, functions, releases, starting
 from gpuenv.backends.cuda.toolchains import CudaToolchains
 from gpuenv.backends.kernels import KERNELS
 from gpuenv.backends.protocol import Backend, DriverLimits, Launcher
@@ -21,6 +21,7 @@ class CudaDrivers(DriverLimits):
     to_plan_for = staticmethod(drivers.drivers_to_plan_for)
     misfit = staticmethod(drivers.driver_misfit)
     oldest = staticmethod(drivers.oldest_driver)
+    too_new = staticmethod(functions.too_new)
 
 
 class Cuda(Backend):

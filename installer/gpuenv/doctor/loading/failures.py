@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuenv.backends import backend_named
 from gpuenv.catalog.entries import BinaryInterface
 from gpuenv.doctor.dlls.search import Gap, search_in
 from gpuenv.doctor.loader import library_folders
@@ -45,6 +46,8 @@ class Failure:
     """The user's command ended with it."""
     gaps: tuple[Gap, ...] = ()
     """What the DLL that did not load lacks."""
+    driver_wanted: str = ""
+    """The newer driver that has the missing symbol."""
 
     @property
     def raiser(self) -> str | None:
@@ -97,7 +100,19 @@ def attributed(failure: Failure, inspection: Inspection, owners: Owners) -> Fail
     chain = tuple(reversed(dict.fromkeys(reversed(passed))))
     lacking = _owner_of(trace.missing, inspection, owners) if trace.missing else None
     failure = replace(failure, chain=chain, lacking=lacking)
-    return failure if trace.missing else _with_outgrown_binary(failure, inspection)
+    if not trace.missing:
+        return _with_outgrown_binary(failure, inspection)
+    return _with_outgrown_driver(failure, trace.missing, inspection)
+
+
+def _with_outgrown_driver(failure: Failure, missing: Missing, inspection: Inspection) -> Failure:
+    """The loader names only the first symbol that it misses. The driver must have the library's newest."""
+    if missing.kind != "symbol" or not inspection.backend or not _excuse_for_name(missing.name, inspection):
+        return failure
+    with open_elf(Path(missing.place)) as elf:
+        symbols = [missing.name, *(elf.undefined() if elf else ())]
+    misfit = backend_named(inspection.backend).drivers.too_new(symbols, inspection)
+    return replace(failure, notes=(misfit.text,), driver_wanted=misfit.cure) if misfit else failure
 
 
 def _with_gaps(failure: Failure, unloaded: str, inspection: Inspection, owners: Owners) -> Failure:
@@ -186,12 +201,16 @@ def _excuse_in(said: str, inspection: Inspection) -> str | None:
 
 
 def _excuse_for_missing(failure: Failure, missing: Missing, inspection: Inspection) -> str | None:
-    for excuse in inspection.recipes.excuse.values():
-        if missing.kind in ("library", "symbol") and matches(missing.name, excuse.missing):
-            return excuse.wants
+    if missing.kind in ("library", "symbol") and not failure.driver_wanted:
+        return _excuse_for_name(missing.name, inspection)
     if missing.kind == "module" and not failure.lacking and _is_plugin_for(missing.name, failure, inspection):
         return f"{missing.name}, whose plugin it is"
     return None
+
+
+def _excuse_for_name(name: str, inspection: Inspection) -> str | None:
+    """For a library or a symbol."""
+    return next((excuse.wants for excuse in inspection.recipes.excuse.values() if matches(name, excuse.missing)), None)
 
 
 def _is_plugin_for(module: str, failure: Failure, inspection: Inspection) -> bool:

@@ -132,6 +132,9 @@ def _own_finding(failure: Failure, inspection: Inspection) -> Problem:
 def _remedy(failure: Failure, inspection: Inspection) -> str:
     missing, names = failure.trace.missing, movable(failure.involved, inspection)
     fix = "Run `gpuenv fix` with the same command" if failure.is_command else BY_FIX
+    if failure.driver_wanted:
+        trial = f"{fix} to try other releases of {some_of(names)}, or install" if names else "Install"
+        return f"{trial} {failure.driver_wanted}."
     if missing and missing.kind == "module" and not failure.lacking:
         add = f"No installed package has the module {missing.name}: add the one that does with `gpuenv add`."
         return f"{add} {fix} to try other releases of {some_of(names)}, if it should need none." if names else add

@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import os
-import re
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +31,6 @@ _MOST_DEPENDENCIES_APART = 4
 _OUTPUT_KEPT = 1 << 16
 # JITs must really build, and one that is killed at its deadline must leave no lock in the user's cache.
 _CACHE_FOLDERS = ("TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR")
-_THE_LOADERS = re.compile("undefined symbol|cannot open shared object file")
 _SETTINGS = {"PYTHONDONTWRITEBYTECODE": "1", **MODEST_MEMORY}
 
 
@@ -184,11 +182,17 @@ class Runner:
         status = self._fork(jobs[0], server)
         begun = max(1, sum(bool(_report(job)) for job in jobs))
         results = [_read(job, probe, status) for job, probe in zip(jobs[:begun], probes, strict=False)]
-        return [*(self._confirmed(result, server) for result in results), *self._together(probes[begun:], server)]
+        confirmed = [self._confirmed(result, server, result is results[0]) for result in results]
+        return [*confirmed, *self._together(probes[begun:], server)]
 
-    def _confirmed(self, result: Result, server: _Server) -> Result:
-        """A failure that forking may have caused is tried again in a Python of its own."""
-        if result.state != "failed" or _THE_LOADERS.search(result.traceback):
+    def _confirmed(self, result: Result, server: _Server, was_first: bool) -> Result:
+        """A failure that forking or a neighbour may have caused is tried again in a Python of its own.
+
+        Neither takes a file away, but a neighbour may have loaded another library of the same name.
+        """
+        if result.state != "failed" or "cannot open shared object file" in result.traceback:
+            return result
+        if was_first and "undefined symbol" in result.traceback:
             return result
         return self.alone(result.probe, server.variables)
 
