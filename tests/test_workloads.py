@@ -147,6 +147,15 @@ def test_a_prebuilt_wheel_is_chosen_with_its_torch_unless_a_build_is_forced(card
     assert plan["torch"] == "2.15.0+cu132" and packages["flash-attn"] == ("2.8.3.post2", None)
 
 
+@pytest.mark.parametrize("mark", ["data-yanked", 'data-yanked="broken"', "data-requires-python='&gt;=3.99'"])
+def test_a_prebuilt_wheel_that_its_index_does_not_offer_is_passed_over(card, env, index, pypi, mark):
+    index.add_torch("2.14.1+cu130")
+    good, bad = (index.add("flash-attn", f"{n}+cu.13.0.torch.2.14", requires=["torch"]) for n in ("2.8.2", "2.8.3"))
+    good.with_name("index.html").write_text(f'<a href="{good.name}">a</a><A {mark} HREF="{bad.name}">b</A>')
+    pypi.add("einops", "1")
+    assert resolved(card, env, "flash-attn", "--index-url", index.url)[1]["flash-attn"][0].startswith("2.8.2+")
+
+
 def test_releases_newer_than_the_recipes_are_taken_and_labelled(card, env, pypi):
     pypi.add_pypis_torch("2.17.0+cu134", ["cuda-toolkit==13.4.3"])
     pypi.add("vllm", "0.35.0", requires=["torch==2.14.1"])

@@ -1,25 +1,21 @@
 """A project's releases on the user's default index, with their upload dates where the index tells them."""
 
 import contextlib
-import html
-import json
-import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
+from gpuenv.clients.index_pages import ListedFile, files_on
 from gpuenv.clients.uv import default_index
 from gpuenv.progress import Progress
 
 _LIMIT_MB = 64
 _JSON_FIRST = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
-_LINK = re.compile(r"<a\s((?:\"[^\"]*\"|[^>\"])*)>\s*([^<\s]+)", re.I)
 
 
 class Release(NamedTuple):
@@ -55,31 +51,20 @@ def read_releases(page: str, python: str) -> list[Release]:
     """From a project's page, as JSON or HTML. Files that cannot be understood are left out."""
     dates: dict[Version, list[date]] = {}
     with_wheel = set()
-    for file in _files(page):
-        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-            name = file["filename"]
-            version = (parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename)(name)[1]
+    for file in files_on(page):
+        with contextlib.suppress(ValueError):
+            version = (parse_wheel_filename if file.name.endswith(".whl") else parse_sdist_filename)(file.name)[1]
             dates.setdefault(version, [])
             if _is_usable_wheel(file, python):
                 with_wheel.add(version)
-            dates[version].append(date.fromisoformat(file["upload-time"][:10]))
+            dates[version].append(date.fromisoformat(file.uploaded))
     return [Release(version, min(dates[version], default=None), version in with_wheel) for version in sorted(dates)]
 
 
-def _files(page: str) -> Iterator[dict[str, Any]]:
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        yield from json.loads(page)["files"]
-        return
-    for attributes, name in _LINK.findall(page):
-        facts = {key: html.unescape(value) for key, value in re.findall(r'data-([\w-]+)="([^"]*)"', attributes)}
-        yield {**facts, "filename": name, "yanked": "data-yanked" in attributes}
-
-
-def _is_usable_wheel(file: Mapping[str, Any], python: str) -> bool:
+def _is_usable_wheel(file: ListedFile, python: str) -> bool:
     """The platform is left to uv."""
-    if file.get("yanked") or not file["filename"].endswith(".whl"):
+    if not file.name.endswith(".whl") or not file.is_offered_for(python):
         return False
     own = "cp" + "".join(python.split(".")[:2])
-    tags = parse_wheel_filename(file["filename"])[3]
-    fits = any(tag.interpreter == own or tag.interpreter.startswith("py3") or tag.abi == "abi3" for tag in tags)
-    return fits and SpecifierSet(file.get("requires-python") or "").contains(python, prereleases=True)
+    tags = parse_wheel_filename(file.name)[3]
+    return any(tag.interpreter == own or tag.interpreter.startswith("py3") or tag.abi == "abi3" for tag in tags)

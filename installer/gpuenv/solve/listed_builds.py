@@ -60,7 +60,7 @@ def with_listing(solution: Solution, discoveries: Discoveries, listings: Listing
     listed = {}
     try:
         if listings.has_wheels(index, build.package):
-            listed = {name: listings.versions(index, name, context.wheel_target.accepts) for name in names}
+            listed = {name: listings.versions(index, name, context.wheel_target) for name in names}
     except GpuenvError:
         pass
     return replace(discoveries, listed={**discoveries.listed, page: listed})

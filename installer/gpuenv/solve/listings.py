@@ -1,19 +1,18 @@
 """Which prebuilt wheels an index has, read from its page for one project."""
 
 import contextlib
-import html
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
 
-from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from gpuenv.clients.index_pages import ListedFile, files_on
 from gpuenv.model.builds import Stack
 from gpuenv.model.requested import Requested
+from gpuenv.model.wheel_target import WheelTarget
 from gpuenv.privacy import revealed
 from gpuenv.progress import Progress
 from gpuenv.rules.ranges import tag_fits, within
@@ -31,43 +30,41 @@ class PrebuiltWheel(NamedTuple):
 class Listings:
     def __init__(self, prefix: Path, environ: Mapping[str, str], folder: Path) -> None:
         self._prefix, self._environ, self._folder = prefix, environ, folder
-        self._pages: dict[str, list[str]] = {}
+        self._pages: dict[str, list[ListedFile]] = {}
 
-    def best(
-        self, index: str, requested: Requested, stack: Stack, accepts: Callable[[Iterable[Tag]], bool]
-    ) -> PrebuiltWheel | None:
+    def best(self, index: str, requested: Requested, stack: Stack, target: WheelTarget) -> PrebuiltWheel | None:
         """The newest wheel there that fits. Raises a GpuenvError if the index cannot be reached."""
         offers = [
             wheel
-            for wheel in self._wheels(index, requested.name, accepts)
+            for wheel in self._wheels(index, requested.name, target)
             if within(str(wheel.version), requested.specifier) and tag_fits(wheel.version.local or "", stack)
         ]
         return max(offers, key=lambda offer: (not offer.version.is_prerelease, offer.version), default=None)
 
-    def versions(self, index: str, name: str, accepts: Callable[[Iterable[Tag]], bool]) -> frozenset[Version]:
+    def versions(self, index: str, name: str, target: WheelTarget) -> frozenset[Version]:
         """Those of which it has a wheel that installs."""
-        return frozenset(wheel.version for wheel in self._wheels(index, name, accepts))
+        return frozenset(wheel.version for wheel in self._wheels(index, name, target))
 
     def has_wheels(self, index: str, name: str) -> bool:
         """For any system at all. A login page has none."""
-        return bool(self.versions(index, name, bool))
+        return any(file.name.endswith(".whl") for file in self._files(index, name))
 
-    def _wheels(self, index: str, name: str, accepts: Callable[[Iterable[Tag]], bool]) -> list[PrebuiltWheel]:
+    def _wheels(self, index: str, name: str, target: WheelTarget) -> list[PrebuiltWheel]:
         wheels = []
-        for url in self._urls(index, name):
+        for file in self._files(index, name):
             with contextlib.suppress(ValueError):
-                found, version, _, tags = parse_wheel_filename(file_name(url))
-                if found == name and accepts(tags):
-                    wheels.append(PrebuiltWheel(version, url))
+                found, version, _, tags = parse_wheel_filename(file.name)
+                if found == name and target.accepts(tags) and file.is_offered_for(target.python):
+                    wheels.append(PrebuiltWheel(version, urljoin(revealed(_page_of(index, name)), file.link)))
         return wheels
 
-    def _urls(self, index: str, name: str) -> list[str]:
-        page = index if index.endswith((".html", ".whl")) else f"{index.rstrip('/')}/{name}/"
+    def _files(self, index: str, name: str) -> list[ListedFile]:
+        page = _page_of(index, name)
         if page not in self._pages:
             self._pages[page] = self._read(page)
         return self._pages[page]
 
-    def _read(self, page: str) -> list[str]:
+    def _read(self, page: str) -> list[ListedFile]:
         from gpuenv.clients.downloads import Downloader, NotFound  # Its HTTP client is slow to import.
 
         downloader, copy = (
@@ -76,11 +73,14 @@ class Listings:
         )
         try:
             if page.endswith(".whl"):
-                return [page] if downloader.exists(page) else []
+                return [ListedFile(file_name(page), page)] if downloader.exists(page) else []
             downloader.fetch(
                 f"{page}index.html" if page.startswith("file:") and page.endswith("/") else page, copy, _LIMIT_MB
             )
         except NotFound:
             return []
-        links = re.findall(r"""href=["']([^"']+)""", decode_text(copy.read_bytes()))
-        return [urljoin(revealed(page), html.unescape(link)) for link in links]
+        return list(files_on(decode_text(copy.read_bytes())))
+
+
+def _page_of(index: str, name: str) -> str:
+    return index if index.endswith((".html", ".whl")) else f"{index.rstrip('/')}/{name}/"

@@ -46,7 +46,7 @@ class PrebuiltWheels:
         return {name: self._best(index, Requested(name), solution) for name in sdk.wheels}
 
     def _best(self, index: str, requested: Requested, solution: Solution) -> PrebuiltWheel | None:
-        return self._listings.best(index, requested, solution.stack, solution.context.wheel_target.accepts)
+        return self._listings.best(index, requested, solution.stack, solution.context.wheel_target)
 
 
 def _asked(choice: VariantChoice, name: str) -> Requested:
