@@ -59,6 +59,14 @@ def test_the_nearest_release_that_works_is_installed_and_can_be_undone(shelf):
     assert shelf.versions() == ["base-5.0", "old-1.0"]
 
 
+def test_a_cure_is_told_from_a_verification_that_fails(shelf):
+    shelf.release("old", "1.0", WANTS_GONE, ["base"], installed=True).release("old", "1.1", "", ["base"])
+    shelf.machine.add_nvidia("card", 0x2684, 89).nvidia_driver("595.45")
+    shelf.torch("2.14.1+cu126")  # The stand-in cannot compute.
+    said = shelf.machine.gpuenv("fix", "--yes", "--env", shelf.env, status=1).stdout
+    assert "The findings are cured, but verification fails" in said and "old-1.1" in shelf.versions()
+
+
 def test_a_release_that_breaks_another_package_is_no_cure(shelf):
     shelf.release("old", "1.0", WANTS_GONE, ["base"], "2025-07-01", installed=True)
     shelf.release("new", "1.0", "from base import New", ["base"], installed=True)
@@ -148,6 +156,7 @@ ANYTHING = st.none() | st.integers() | st.text(max_size=8) | st.just("p-1-py3-no
 
 @given(
     st.text()
+    | st.lists(st.sampled_from(["<![x", "<a href", "='http://['", "=p-1-py3-none-any.whl", ">"])).map("".join)
     | st.lists(
         ANYTHING | st.dictionaries(st.sampled_from(["filename", "upload-time", "requires-python"]), ANYTHING)
     ).map(lambda files: json.dumps({"files": files}))

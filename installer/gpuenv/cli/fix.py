@@ -177,9 +177,16 @@ def _summarise(done: _Round, options: argparse.Namespace) -> None:
     if not done.problems:
         show(f"Nothing to fix. {tally(done.problems)}.{' Nothing was loaded.' if options.quick else ''}")
         return
-    result = "Repaired" if done.ok else "Changed, but not cured"
-    show(f"{result if done.changed else 'Nothing was changed'}. {tally(done.remaining)} left.")
+    show(f"{_result(done)}. {tally(done.remaining)} left.")
     if done.plan and done.plan.pins and done.stages:
         show(f"This holds for a shell that is activated afresh: {activation_command(done.plan)}")
     if done.changed:
         show(aimed("`gpuenv undo` reverses the change.", flags_naming_it(options)))
+
+
+def _result(done: _Round) -> str:
+    if not done.changed:
+        return "Nothing was changed"
+    if has_errors(done.remaining):
+        return "Changed, but not cured"
+    return "Repaired" if done.ok else "The findings are cured, but verification fails"

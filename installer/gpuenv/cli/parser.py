@@ -72,7 +72,8 @@ class _Parser(argparse.ArgumentParser):
         import difflib
 
         typed = re.search(r"invalid choice: '([^']*)'|unrecognized arguments:.*? (--?[\w-]+)", message)
-        close = difflib.get_close_matches(typed[1] or typed[2], self._words(), n=1) if typed else []
+        # Any two short flags share their dashes, which the default takes for a likeness.
+        close = difflib.get_close_matches(typed[1] or typed[2], self._words(), n=1, cutoff=0.65) if typed else []
         guess = f"Did you mean {close[0]}? " if close else ""
         raise Refusal(message.partition(" (choose from")[0] if close else message, f"{guess}See `{self.prog} --help`.")
 
