@@ -155,6 +155,17 @@ def test_a_first_use_that_crashes_is_traced_to_a_binary_for_numpy_1(case):
     assert case.package("cumm", version="9.0").doctor()["alarms"] == []  # A release without that name is no fault.
 
 
+def test_a_lazy_dependent_hides_no_package_that_its_files_put_in_doubt(case):
+    binary = case.library("core.so", 'const char *name = "numpy.core.multiarray";')
+    case.package("numpy", version="2.2.6").package("base", version="5.0").package("narrow", "", ["base<5"])
+    case.install("frames", "1", {"frames/__init__.py": "raise ValueError('size')", "frames/core.so": binary}, ["numpy"])
+    case.package("old", "from base import Gone", ["base<5"]).package("app", "", ["frames", "old", "narrow"])
+    answer = case.doctor()
+    assert [finding["summary"].split()[1] for finding in answer["alarms"]] == ["frames`", "old`"]
+    assert answer["loaded"] == ["app", "narrow"]
+    assert case.machine.stages("verify", "--env", case.env, status=1)["imports"][0] == "failed"
+
+
 def test_a_pass_is_remembered_until_a_package_a_file_or_a_variable_changes(case):
     log = case.folder / "imports"
     case.package("counted", f"open({str(log)!r}, 'a').write('x')")

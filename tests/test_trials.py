@@ -1,6 +1,7 @@
 """Cures by trial, in `fix`, `install` and `add`."""
 
 import json
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -95,6 +96,61 @@ def test_a_neighbour_that_the_traceback_does_not_enter_is_found_by_its_date(shel
 def test_a_requirement_that_is_missing_is_installed(shelf):
     shelf.release("helper", "1.0").release("app", "1.0", "import helper", ["helper"], installed=True)
     assert shelf.cure("--yes")["cure"] == {"helper": "1.0"}
+
+
+def test_a_module_that_nobody_requires_comes_from_the_recipes_or_an_extra_and_never_by_its_name(shelf):
+    for version, files in (("80.0", {"pkg_resources.py": ""}), ("81.0", {"pkg_resources.py": ""}), ("82.0", {})):
+        shelf.index.add("setuptools", version, files)
+    shelf.release("old", "1.0", "import pkg_resources", installed=True).release("plots", "1.0").release("stranger", "1")
+    shelf.release("app", "1.0", "import plots", ["plots; extra == 'all'"], installed=True)
+    metadata = shelf.site / "app-1.0.dist-info/METADATA"
+    metadata.write_text(metadata.read_text().replace("Requires-Dist", "Provides-Extra: all\nRequires-Dist"))
+    shelf.release("careless", "1.0", "import stranger", installed=True)
+    answer = shelf.cure("--yes", status=1)
+    assert answer["changed"] and {"setuptools-81.0", "plots-1.0"} <= {*shelf.versions()}
+    assert "stranger-1" not in shelf.versions() and "install the one that does" in answer["remaining"][0]["remedy"]
+
+
+def test_a_package_that_refuses_its_caller_goes_back_to_its_date_and_dependents_follow(shelf):
+    refusing = "def __getattr__(name):\n    raise AttributeError('that was removed')"
+    shelf.release("arrays", "1.0", "kinds = 1", day="2022-01-01").release("arrays", "2.0", refusing, installed=True)
+    shelf.release("images", "1.0", "", ["arrays"]).release("images", "2.0", "", ["arrays>=2"], installed=True)
+    shelf.release("old", "1.0", "import arrays; arrays.kinds", ["arrays", "images"], "2022-06-01", installed=True)
+    assert shelf.cure("--yes")["cure"] == {"arrays": "1.0", "images": "1.0"}
+
+
+def test_a_dependent_that_follows_must_load_too(shelf):
+    shelf.release("images", "1.0", "1 / 0", ["base"]).release("images", "2.0", "", ["base>=5"], installed=True)
+    shelf.release("old", "1.0", WANTS_GONE, ["base", "images"], "2025-07-01", installed=True)
+    assert not shelf.cure("--yes", status=1)["changed"]
+
+
+def test_a_requirement_in_the_message_is_tried(shelf):
+    checking = "import speed\nif not speed.new:\n    raise ImportError('This requires `Speed>=2.0`')"
+    shelf.release("speed", "1.0", "new = 0", installed=True).release("speed", "2.0", "new = 1")
+    assert shelf.release("app", "1.0", checking, installed=True).cure("--yes")["cure"] == {"speed": "2.0"}
+
+
+def test_an_import_inside_a_function_is_cured_on_either_side(shelf):
+    shelf.release("tool", "1.0", f"def work():\n    {WANTS_GONE}", ["base"], "2025-07-01", installed=True)
+    shelf.release("tool", "1.1", "def work():\n    pass", ["base"])
+    command, log = ("python", "-c", "import tool; tool.work()"), shelf.folder / "log"
+    log.write_text(subprocess.run([shelf.env / "bin/python", *command[1:]], capture_output=True, text=True).stderr)
+    said = shelf.machine.gpuenv("doctor", "--env", shelf.env, "--error", log, status=1).stdout
+    assert "fails in tool 1.0, under base 5.0" in said and "with the same --error" in said
+    assert shelf.cure("--error", log, status=1)["cure"] == {"base": "4.0"}
+    assert shelf.cure("--yes", "--", *command)["cure"] == {"tool": "1.1"}
+    assert shelf.cure("--error", log)["findings"] == []  # The log is of another release now.
+
+
+def test_a_package_whose_code_is_gone_is_installed_again(shelf):
+    shelf.release("app", "1.0", installed=True, part="").release("app", "0.9")
+    shelf.release("shared", "1.0", installed=True, part="")
+    for file in ("app/__init__.py", "app/part.py", "shared/__init__.py"):  # The folder still imports.
+        (shelf.site / file).unlink()
+    answer = shelf.cure("--yes")
+    assert [finding["summary"] for finding in answer["findings"]] == ["app 1.0 has lost its files"]
+    assert (shelf.site / "app/part.py").exists() and "app-1.0" in shelf.versions()
 
 
 def test_the_users_command_is_repeated_only_once_they_agree(shelf):

@@ -75,8 +75,8 @@ class DriverLimits:
         """The first driver that runs this release on these GPUs."""
         return None
 
-    def too_new(self, symbols: Iterable[str], inspection: Inspection) -> Misfit | None:
-        """Why a library that needs these symbols cannot load under this machine's driver."""
+    def too_new(self, missing: str, library: Path, inspection: Inspection) -> Misfit | None:
+        """Why this machine's driver is too old for a library, if the symbol that it misses is the driver's."""
         return None
 
 

@@ -212,6 +212,11 @@ class Excuse(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Module(Entry):
+    requirement: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class BinaryInterface(Entry):
     package: str
     versions: str

@@ -38,6 +38,7 @@ class Recipes(GpuTables):
     binary_interface = Section(entries.BinaryInterface)
     runtime_break = Section(entries.RuntimeBreak)
     kernel_choice = Section(entries.KernelChoice)
+    module = Section(entries.Module)
     system_library = Section(entries.SystemLibrary)
     package_set = Section(entries.PackageSet)
     package = Section(Package, with_current_keys)

@@ -13,6 +13,7 @@ from gpuenv.cli.terminal import show
 from gpuenv.cli.trials import pins_in_words, run_trials, with_cures
 from gpuenv.doctor.examination import examine, inspect
 from gpuenv.doctor.loading.diagnosis import Complaint, Diagnosis, load
+from gpuenv.doctor.loading.probes import suspects_among
 from gpuenv.doctor.loading.stage import NAME, has_no_other_stage, imports_stage
 from gpuenv.environment.distributions import location_of
 from gpuenv.errors import GpuenvError
@@ -28,7 +29,7 @@ from gpuenv.workflows.trials.curing import Trials
 
 def ready_stages(change: Change, options: argparse.Namespace, verifies: bool = True) -> list[StageResult]:
     """Verification's, and one for the named packages. Where a cure is found and agreed to, they are those after it."""
-    names = _named(change)
+    names = _named(change) | suspects_among(change.applied.incoming, change.after)
     stages = _stages(names, change, options, verifies)
     loading = {NAME, *(found.name for found in change.after.gpu_packages if found.dist.name in names)}
     if not any(stage.status == "failed" and stage.name in loading for stage in stages):

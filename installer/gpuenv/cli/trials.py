@@ -1,5 +1,6 @@
 """Run trials for a command, and tell their result."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -47,6 +48,6 @@ def _with_cure(problem: Problem, trials: Trials) -> Problem:
 
 def without_advice_to_fix(text: str) -> str:
     """`fix` does not tell the user to run `fix`."""
-    text = text.replace(f"{BY_FIX} with the same command", BY_FIX).replace(f"{BY_FIX} to ", "The cure is to ")
+    text = re.sub(f"{BY_FIX} with the same (command|--error)", BY_FIX, text).replace(f"{BY_FIX} to ", "The cure is to ")
     text = text.replace(f"{BY_FIX} for ", "The cure is ").replace(f". {BY_FIX}", "")
     return text.replace(BY_FIX, "The cure is to write it again")

@@ -1,11 +1,12 @@
-"""Packages whose files a power cut has emptied."""
+"""Packages whose files a power cut has emptied, or another package's removal has taken along."""
 
 import shlex
 from collections.abc import Iterator
 
+from gpuenv.doctor.loading.modules import is_public
 from gpuenv.doctor.packages import reinstalling
 from gpuenv.environment.distributions import Distribution, location_of
-from gpuenv.environment.emptied import emptied_files
+from gpuenv.environment.emptied import deleted_package, emptied_files
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.problem import BY_FIX, Problem, Repair
@@ -22,11 +23,23 @@ def emptied(inspection: Inspection) -> Iterator[Problem]:
             continue  # Some conda packages empty it on purpose, to keep pip from removing them.
         summary = f"{name} has {counted(len(files), 'file')} with the content lost"
         evidence = tuple(f"{file} is empty or cut short" for file in files[:3])
-        repair = _repair(inspection, dist)
-        remedy = f"{BY_FIX} to reinstall it." if repair else _by_hand(inspection, dist)
-        yield Problem(
-            "package-damaged", "error", summary, evidence, remedy, repair, (name,), tuple(map(str, files[:3]))
-        )
+        yield _damaged(inspection, dist, summary, evidence, tuple(map(str, files[:3])))
+
+
+def deleted(inspection: Inspection) -> Iterator[Problem]:
+    """Packages that are listed as installed, and have no code left. What is left of the folder may even import."""
+    for name, dist in inspection.environment.distributions.items():
+        if not inspection.environment.conda_owns(name) and (folder := deleted_package(dist, is_public)):
+            evidence = (f"none of its code is left in {folder}",)
+            yield _damaged(inspection, dist, f"{name} {dist.version} has lost its files", evidence, ())
+
+
+def _damaged(
+    inspection: Inspection, dist: Distribution, summary: str, evidence: tuple[str, ...], clues: tuple[str, ...]
+) -> Problem:
+    repair = _repair(inspection, dist)
+    remedy = f"{BY_FIX} to reinstall it." if repair else _by_hand(inspection, dist)
+    return Problem("package-damaged", "error", summary, evidence, remedy, repair, (dist.name,), clues)
 
 
 def _repair(inspection: Inspection, dist: Distribution) -> Repair | None:
@@ -58,4 +71,4 @@ def _by_hand(inspection: Inspection, dist: Distribution) -> str:
     return f"Run `{command}`, with the index that it came from."
 
 
-CHECKS = (emptied,)
+CHECKS = (emptied, deleted)

@@ -114,12 +114,19 @@ def _obstacle_to(repair: Repair, inspection: Inspection) -> str | None:
     try:
         plan = plan_for(solve(repairing(inspection.situation, inspection.backend or CPU, repair), "offline"))
     except Refusal as refusal:
-        return " ".join(f"{refusal.message}. {refusal.hint}".split())
+        return " ".join(f"{refusal.message}. {_beyond_fix(repair, inspection) or refusal.hint}".split())
     if _changes_nothing(plan, inspection):
         return "the installed variant is the one that it would choose. Install the package again"
     if repair.toolchain and not plan.state.toolchain:
         return "gpuenv has no compiler to offer for this build"
     return None
+
+
+def _beyond_fix(repair: Repair, inspection: Inspection) -> str:
+    """`fix` keeps a framework that works, and `install` need not."""
+    if not repair.packages or repair.build or not inspection.installed:
+        return ""
+    return f"`gpuenv install {PLATFORM.join_command(repair.packages)}` is free to take another {FRAMEWORK.name}."
 
 
 def _lacks_a_gpu_to_choose_for(repair: Repair, inspection: Inspection) -> bool:

@@ -1,14 +1,16 @@
-"""Find the files that a power cut has emptied or cut short, by their size against RECORD."""
+"""Find the files that are emptied, cut short or deleted, against RECORD."""
 
 import csv
 import os
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from gpuenv.environment.distributions import Distribution
 from gpuenv.platform import PLATFORM
 
 _BLOCK = 4096
+_TOP_PACKAGE = re.compile(r"^(\w+)/__init__\.py,", re.MULTILINE)
 
 
 def emptied_files(distributions: Collection[Distribution], names: Iterable[str] | None = None) -> dict[str, list[Path]]:
@@ -25,6 +27,21 @@ def emptied_files(distributions: Collection[Distribution], names: Iterable[str] 
         if lost:
             found[dist.name] = [Path(os.path.normpath(dist.info.parent / path)) for path in lost]
     return found
+
+
+def deleted_package(dist: Distribution, is_public: Callable[[str], bool]) -> Path | None:
+    """The folder of a package whose code is gone, as after uninstalling another wheel that had the same files.
+
+    Its `__init__.py` alone is no sign: the packages of a shared folder all list one, and work without it.
+    """
+    for name in filter(is_public, _TOP_PACKAGE.findall("\n".join(dist.record))):
+        folder = Path(dist.info.parent, name)
+        if (folder / "__init__.py").exists() or (folder / "__init__.pyc").exists():
+            continue
+        code = [file for file in dist.files(f"{name}/") if file.suffix in (".py", ".so", ".pyd")]
+        if not any(file.exists() for file in code if file.is_relative_to(folder)):
+            return folder
+    return None
 
 
 def _short_files(dist: Distribution) -> Iterator[tuple[str, int]]:

@@ -161,7 +161,8 @@ def _tiers_of_builds(context: Context, known: list[Stack]) -> Iterator[Tier]:
     situation, newest = context.situation, f"the newest build that fits {context.needs.in_words()}"
     release = None if context.goal.minimal else situation.intent.release
     if situation.requested:  # What the packages need counts for more than any of the tiers below.
-        yield Tier(_of_release([*_unless_it_can_be_pinned(context), *known], release))
+        allowed = [*_unless_it_can_be_pinned(context), *_unless_a_repair_goes_back(known, context)]
+        yield Tier(_of_release(allowed, release))
         return
     if context.goal.stack == "rebuilt":
         yield from _tiers_of_the_same_release(context, known)
@@ -177,6 +178,16 @@ def _of_release(stacks: Iterable[Stack], release: str | None) -> list[Stack]:
     if release is None:
         return list(stacks)
     return [stack for stack in stacks if stack.build and names_release(release, stack.build.release, stack.build.tag)]
+
+
+def _unless_a_repair_goes_back(known: list[Stack], context: Context) -> list[Stack]:
+    """A framework that works does not go back to an older release in order to cure another package."""
+    goal, installed = context.goal, context.situation.installed
+    if not installed or not goal.minimal or goal.project or installed.backend != context.targets.backend:
+        return known
+    if goal.stack == "rebuilt" or machine_misfits(_as_it_stands(context, context.backend), context):
+        return known
+    return [stack for stack in known if stack.build and numbers(stack.build.release) >= numbers(installed.release)]
 
 
 def _unless_it_can_be_pinned(context: Context) -> list[Stack]:

@@ -2,11 +2,12 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from gpuenv.facts.inspection import Inspection
 from gpuenv.model.needs import Misfit
+from gpuenv.toolchain.elf import open_elf
 from gpuenv.versions import at_least, numbers
 
 _HEADER = "cudaTypedefs.h"
@@ -14,15 +15,16 @@ _HEADER = "cudaTypedefs.h"
 _TYPEDEF = re.compile(r"\bPFN_(cu[A-Za-z0-9]+)_v(\d+)")
 
 
-def too_new(symbols: Iterable[str], inspection: Inspection) -> Misfit | None:
-    """The newest of these functions, if it came after this driver. Newer code of one major may well use it."""
-    driver = inspection.host.nvidia_driver
-    if not driver or not driver.cuda:
-        return None
-    first = _first_releases(inspection)
+def too_new(missing: str, library: Path, inspection: Inspection) -> Misfit | None:
+    """The loader names only the first symbol that it misses, and the driver must have the library's newest."""
+    driver, first = inspection.host.nvidia_driver, _first_releases(inspection)
+    with open_elf(library) as elf:
+        symbols = [missing, *(elf.undefined() if elf else ())]
     dated = {symbol: first[base] for symbol in symbols if (base := symbol.partition("_")[0]) in first}
-    newest = max(dated, key=lambda symbol: numbers(dated[symbol]), default=None)
-    if not newest or at_least(driver.cuda, dated[newest]):
+    if not driver or not driver.cuda or missing not in dated:
+        return None
+    newest = max(dated, key=lambda symbol: numbers(dated[symbol]))
+    if at_least(driver.cuda, dated[newest]):
         return None
     text = f"it needs {newest}, which came with CUDA {dated[newest]}; this driver has CUDA {driver.cuda}"
     return Misfit("driver", text, f"an NVIDIA driver for CUDA {dated[newest]} or newer")

@@ -9,11 +9,12 @@ from gpuenv.doctor import logs
 from gpuenv.doctor.examination import in_order
 from gpuenv.doctor.loading.cache import Cache, Remembered
 from gpuenv.doctor.loading.commands import failure_of_command, run_command
-from gpuenv.doctor.loading.failures import Failure, excuse_for, failure_of
+from gpuenv.doctor.loading.excuses import excuse_for
+from gpuenv.doctor.loading.failures import Failure, failure_of
 from gpuenv.doctor.loading.findings import with_failures
 from gpuenv.doctor.loading.modules import Owners
 from gpuenv.doctor.loading.probes import Probe, choose_probes, probes_for
-from gpuenv.doctor.loading.retries import retry_of
+from gpuenv.doctor.loading.retries import author_of_retry, is_outdated, retry_of
 from gpuenv.doctor.loading.runner import TIMEOUT_VARIABLE, Result, Runner, running_in
 from gpuenv.doctor.loading.tracebacks import read_trace
 from gpuenv.facts.inspection import Inspection
@@ -161,12 +162,16 @@ def _run_command(
 def _retry(diagnosis: Diagnosis, inspection: Inspection, owners: Owners, runner: Runner, progress: Progress) -> None:
     """Repeat the import that the user's traceback shows. A command that fails in it can then be tried through it."""
     own = next((failure for failure in diagnosis.failures if failure.is_command), None)
-    probe = retry_of(own.trace if own else read_trace(diagnosis.log or ""), owners)
-    if not probe or not (again := _outcome_of(probe, diagnosis, inspection, owners, runner, progress)):
+    trace = own.trace if own else read_trace(diagnosis.log or "")
+    probe, quoted = retry_of(trace, owners), author_of_retry(trace, owners)
+    if not probe or (quoted and (own or is_outdated(trace, inspection.distributions[quoted]))):
         return
-    if not own:
-        diagnosis.failures.append(again)
-    elif again.signature == own.signature:
+    if not (again := _outcome_of(probe, diagnosis, inspection, owners, runner, progress)):
+        return
+    if not own and again not in diagnosis.failures:
+        chain = (quoted,) if quoted else again.chain
+        diagnosis.failures.append(replace(again, chain=chain, quoted=quoted, is_from_a_log=True))
+    elif own and again.signature == own.signature:
         diagnosis.failures[diagnosis.failures.index(own)] = replace(own, probe=again.probe, step=again.step)
 
 

@@ -1,30 +1,23 @@
-"""What a failed import or command says: who raised it, whose part was missing, and whether it is a fault at all."""
+"""What a failed import or command says: who raised it, and whose part was missing."""
 
-import os
 import re
 import signal
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuenv.backends import backend_named
-from gpuenv.catalog.entries import BinaryInterface
 from gpuenv.doctor.dlls.search import Gap, search_in
 from gpuenv.doctor.loader import library_folders
 from gpuenv.doctor.loading.modules import Owners
-from gpuenv.doctor.loading.probes import Probe, asked_for, has_working_gpu
+from gpuenv.doctor.loading.probes import Probe
 from gpuenv.doctor.loading.runner import Result
+from gpuenv.doctor.loading.suspects import outgrown_binaries
 from gpuenv.doctor.loading.tracebacks import Missing, Trace, read_trace
-from gpuenv.environment.distributions import matches, normalise
-from gpuenv.facts.extensions import libraries_of
+from gpuenv.environment.distributions import normalise
 from gpuenv.facts.inspection import Inspection
 from gpuenv.platform import PLATFORM
-from gpuenv.rules.ranges import within
-from gpuenv.toolchain.elf import open_elf
 
-_ABOUT_A_GPU = re.compile(r"(?i)\b(gpus?|driver|accelerator|devices?)\b")
-_KILLED = -9
-"""The status with which Linux ends a program for want of memory."""
+_REQUIREMENT = re.compile(r"([A-Za-z][\w.-]*) ?(?:[<>]=?|[=~]=) ?\d")
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,10 @@ class Failure:
     """What the DLL that did not load lacks."""
     driver_wanted: str = ""
     """The newer driver that has the missing symbol."""
+    is_from_a_log: bool = False
+    """Only the import that the user's log shows has brought it out."""
+    quoted: str | None = None
+    """The package whose own statement the probe repeats. The probe tells nothing of its other releases."""
 
     @property
     def raiser(self) -> str | None:
@@ -56,6 +53,17 @@ class Failure:
     @property
     def involved(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, (*self.chain, self.lacking))))
+
+    @property
+    def triable(self) -> tuple[str, ...]:
+        """Those involved whose other releases a trial can judge."""
+        return tuple(name for name in self.involved if name != self.quoted)
+
+    @property
+    def absent_module(self) -> str | None:
+        """The module that it missed, if no installed package has any part of it."""
+        missing = self.trace.missing
+        return missing.name if missing and missing.kind == "module" and not self.lacking else None
 
     @property
     def lines(self) -> tuple[str, ...]:
@@ -100,18 +108,21 @@ def attributed(failure: Failure, inspection: Inspection, owners: Owners) -> Fail
     chain = tuple(reversed(dict.fromkeys(reversed(passed))))
     lacking = _owner_of(trace.missing, inspection, owners) if trace.missing else None
     failure = replace(failure, chain=chain, lacking=lacking)
-    if not trace.missing:
-        return _with_outgrown_binary(failure, inspection)
-    return _with_outgrown_driver(failure, trace.missing, inspection)
+    if trace.missing:
+        return _with_outgrown_driver(failure, trace.missing, inspection)
+    return _with_outgrown_binary(replace(failure, lacking=_required_in_the_message(failure, inspection)), inspection)
+
+
+def _required_in_the_message(failure: Failure, inspection: Inspection) -> str | None:
+    """Packages that check their neighbours' versions say what they want, as in "requires `accelerate>=0.26`"."""
+    named = map(normalise, _REQUIREMENT.findall("\n".join(failure.trace.errors)))
+    return next((name for name in named if name in inspection.distributions and name != failure.raiser), None)
 
 
 def _with_outgrown_driver(failure: Failure, missing: Missing, inspection: Inspection) -> Failure:
-    """The loader names only the first symbol that it misses. The driver must have the library's newest."""
-    if missing.kind != "symbol" or not inspection.backend or not _excuse_for_name(missing.name, inspection):
+    if missing.kind != "symbol" or not inspection.backend:
         return failure
-    with open_elf(Path(missing.place)) as elf:
-        symbols = [missing.name, *(elf.undefined() if elf else ())]
-    misfit = backend_named(inspection.backend).drivers.too_new(symbols, inspection)
+    misfit = backend_named(inspection.backend).drivers.too_new(missing.name, Path(missing.place), inspection)
     return replace(failure, notes=(misfit.text,), driver_wanted=misfit.cure) if misfit else failure
 
 
@@ -160,63 +171,3 @@ def _with_outgrown_binary(failure: Failure, inspection: Inspection) -> Failure:
         if failure.status >= 0 and interface.package in inspection.distributions:
             return replace(failure, lacking=interface.package)
     return failure
-
-
-def outgrown_binaries(
-    interface: BinaryInterface, names: tuple[str, ...], inspection: Inspection
-) -> Iterator[tuple[str, Path]]:
-    """The libraries of these distributions that know only the interface's old form, where the new one is installed."""
-    provider = inspection.distributions.get(interface.package)
-    if not provider or not within(provider.version, interface.versions):
-        return
-    for name in names:
-        for library in libraries_of(inspection.distributions[name]) if name != provider.name else ():
-            with open_elf(library) as elf:
-                span = elf.span(".rodata") if elf else (0, 0)
-                if elf and elf.data.find(interface.old.encode(), *span) >= 0 > elf.data.find(
-                    interface.new.encode(), *span
-                ):
-                    yield name, library
-
-
-def excuse_for(failure: Failure, refused: str, inspection: Inspection) -> str | None:
-    """What the import wants that a sound environment may well lack. None where the failure is a fault."""
-    missing, said = failure.trace.missing, "\n".join(failure.trace.errors or failure.lines).lower()
-    if missing:
-        return _excuse_for_missing(failure, missing, inspection)
-    if failure.status == _KILLED:
-        return "more memory than is free"
-    if wants := _excuse_in(said, inspection):
-        return wants
-    return refused if refused and not failure.lacking and "importerror" not in said else None
-
-
-def _excuse_in(said: str, inspection: Inspection) -> str | None:
-    for excuse in inspection.recipes.excuse.values():
-        if any(message.lower() in said for message in excuse.messages):
-            return excuse.wants
-    if not has_working_gpu(inspection) and _ABOUT_A_GPU.search(re.sub(r"\S*[/\\]\S*", "", said)):
-        return "a GPU"
-    return None
-
-
-def _excuse_for_missing(failure: Failure, missing: Missing, inspection: Inspection) -> str | None:
-    if missing.kind in ("library", "symbol") and not failure.driver_wanted:
-        return _excuse_for_name(missing.name, inspection)
-    if missing.kind == "module" and not failure.lacking and _is_plugin_for(missing.name, failure, inspection):
-        return f"{missing.name}, whose plugin it is"
-    return None
-
-
-def _excuse_for_name(name: str, inspection: Inspection) -> str | None:
-    """For a library or a symbol."""
-    return next((excuse.wants for excuse in inspection.recipes.excuse.values() if matches(name, excuse.missing)), None)
-
-
-def _is_plugin_for(module: str, failure: Failure, inspection: Inspection) -> bool:
-    """Whether an unasked package registers itself with this module, and does not require it."""
-    dist, host = inspection.distributions[failure.chain[0]], module.partition(".")[0]
-    file, needs = dist.info / "entry_points.txt", dist.requirements(inspection.prefix.python or "")
-    if dist.name in asked_for(inspection) or normalise(host) in (normalise(need.name) for need in needs):
-        return False
-    return os.path.isfile(file) and f"[{host}".lower() in file.read_text(errors="replace").lower()

@@ -9,7 +9,7 @@ from gpuenv.doctor import logs, needed
 from gpuenv.doctor.dlls.needed import problem_behind
 from gpuenv.doctor.examination import with_honest_remedy
 from gpuenv.doctor.loading.failures import Failure
-from gpuenv.doctor.loading.movable import movable
+from gpuenv.doctor.loading.movable import movable, provider_of
 from gpuenv.doctor.loading.runner import Runner
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.reports import DROP_REMEDY
@@ -130,19 +130,32 @@ def _own_finding(failure: Failure, inspection: Inspection) -> Problem:
 
 
 def _remedy(failure: Failure, inspection: Inspection) -> str:
-    missing, names = failure.trace.missing, movable(failure.involved, inspection)
-    fix = "Run `gpuenv fix` with the same command" if failure.is_command else BY_FIX
+    names = movable(failure.triable, inspection)
+    trial = f"{_fix_with_the_same(failure)} to try other releases of {some_of(names)}"
     if failure.driver_wanted:
-        trial = f"{fix} to try other releases of {some_of(names)}, or install" if names else "Install"
-        return f"{trial} {failure.driver_wanted}."
-    if missing and missing.kind == "module" and not failure.lacking:
-        add = f"No installed package has the module {missing.name}: add the one that does with `gpuenv add`."
-        return f"{add} {fix} to try other releases of {some_of(names)}, if it should need none." if names else add
+        return f"{trial}, or install {failure.driver_wanted}." if names else f"Install {failure.driver_wanted}."
+    if module := failure.absent_module:
+        return _for_absent_module(module, trial if names else "", failure, inspection)
     if names:
-        return f"{fix} to try other releases of {some_of(names)} beside the environment."
+        return f"{trial} beside the environment."
     if failure.involved:
         return f"Follow that message. gpuenv tries no other release of {some_of(failure.involved)}."
     return "No installed package takes part in it. Look at the command's own code and arguments."
+
+
+def _fix_with_the_same(failure: Failure) -> str:
+    """Without the command or the log, `fix` would see nothing."""
+    if failure.is_command:
+        return f"{BY_FIX} with the same command"
+    return f"{BY_FIX} with the same --error" if failure.is_from_a_log else BY_FIX
+
+
+def _for_absent_module(module: str, trial: str, failure: Failure, inspection: Inspection) -> str:
+    if provider := provider_of(failure, inspection):
+        return f"{_fix_with_the_same(failure)} to try {provider}, which should have {module}."
+    how = "add the one that does with `gpuenv add`" if inspection.state else "install the one that does"
+    add = f"No installed package has the module {module}: {how}."
+    return f"{add} {trial}, if it should need none." if trial else add
 
 
 def _library_missing(name: str, soname: str, inspection: Inspection) -> Problem:

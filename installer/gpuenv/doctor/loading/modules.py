@@ -59,10 +59,11 @@ def main_module(dist: Distribution) -> str | None:
         return named
     if editable := _editable_module(dist):
         return editable
-    return next((name for name, _ in counts.most_common() if _is_public(name)), None)
+    return next((name for name, _ in counts.most_common() if is_public(name)), None)
 
 
-def _is_public(module: str) -> bool:
+def is_public(module: str) -> bool:
+    """Whether a program may well import this top-level module."""
     return module.isidentifier() and not matches(module, _STRAYS)
 
 

@@ -1,11 +1,12 @@
 """Which packages to load, and the steps that load each."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from gpuenv.backends import backend_named
 from gpuenv.catalog.entries import FirstUse
 from gpuenv.doctor.loading.modules import extension_module, main_module
+from gpuenv.doctor.loading.suspects import is_suspect
 from gpuenv.environment.distributions import Distribution, follow, matches, normalise
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.packages import Present
@@ -45,13 +46,13 @@ def asked_for(inspection: Inspection) -> set[str]:
 
 
 def choose_probes(inspection: Inspection) -> list[Probe]:
-    """For the GPU packages, the frameworks' users, and what the user asked for or nothing else requires."""
+    """For the GPU packages, the frameworks' users, the suspects, and what was asked for or nothing else requires."""
     on_top = asked_for(inspection) | required_by_nothing(inspection)
     foremost = {*on_top, *FRAMEWORK.family, *(found.dist.name for found in inspection.gpu_packages)}
     probes = []
     for name, dist in inspection.distributions.items():
         uses = _first_uses(dist, inspection, name in on_top)
-        if name in foremost or uses:
+        if name in foremost or uses or _is_in_doubt(dist, inspection):
             probes.append(_probe(dist, inspection, uses))
         elif _has_to_do_with_the_gpu(dist, inspection):
             probes.append(_probe(dist, inspection, uses)._replace(is_dependency=True))
@@ -71,6 +72,17 @@ def required_by_nothing(inspection: Inspection) -> set[str]:
     needs = [need for dist in own.values() for need in dist.requirements(python) if normalise(need.name) != dist.name]
     required = follow(needs, own, python)[0]
     return {name for name in own.keys() - required if not _is_from_a_package_manager(name, inspection)}
+
+
+def suspects_among(names: Iterable[str], inspection: Inspection) -> set[str]:
+    """The installed ones that may not go with what they require."""
+    installed = inspection.distributions
+    return {name for name in names if name in installed and _is_in_doubt(installed[name], inspection)}
+
+
+def _is_in_doubt(dist: Distribution, inspection: Inspection) -> bool:
+    is_own = dist.name in inspection.environment.distributions and not _is_from_a_package_manager(dist.name, inspection)
+    return is_own and is_suspect(dist, inspection)
 
 
 def _is_from_a_package_manager(name: str, inspection: Inspection) -> bool:

@@ -1,12 +1,14 @@
 """The import that a traceback shows, as a probe. Only names are taken from a log, and never code."""
 
 import keyword
+import linecache
 import re
 from collections.abc import Iterator
 
 from gpuenv.doctor.loading.modules import Owners, module_at
 from gpuenv.doctor.loading.probes import Probe, Step
 from gpuenv.doctor.loading.tracebacks import Trace
+from gpuenv.environment.distributions import Distribution
 
 _IMPORT = re.compile(r"import ([\w., ]+)|from ([\w.]+) import \(?([\w, ]*)", re.ASCII)
 _LAZY = re.compile(r"Failed to import ([\w.]+) because", re.ASCII)
@@ -23,6 +25,23 @@ def retry_of(trace: Trace, owners: Owners) -> Probe | None:
         code = f"from {module} import {', '.join(names)}" if names else f"import {module}"
         return Probe(owner, (Step(code),))
     return None
+
+
+def author_of_retry(trace: Trace, owners: Owners) -> str | None:
+    """The package in one of whose functions the repeated statement stands, if that very statement is what failed."""
+    if not trace.frames or (last := trace.frames[-1]).function == "<module>" or not _IMPORT.match(last.source):
+        return None
+    is_reached_by_an_import = retry_of(Trace(trace.frames[:-1], trace.errors), owners)
+    return None if is_reached_by_an_import else owners.of_file(last.file)
+
+
+def is_outdated(trace: Trace, dist: Distribution) -> bool:
+    """Whether the log's last frame is from another release than this one: its line is not there."""
+    last = trace.frames[-1]
+    files = (file for file in dist.files(".py") if module_at(file.as_posix()) == module_at(last.file))
+    return bool(module_at(last.file)) and all(
+        linecache.getline(str(file), last.line).strip() != last.source for file in files
+    )
 
 
 def _is_name(word: str) -> bool:

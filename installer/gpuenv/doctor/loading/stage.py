@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 
 from gpuenv.doctor.loading.diagnosis import Diagnosis, load_named
-from gpuenv.doctor.loading.probes import asked_for, probes_for, required_by_nothing
+from gpuenv.doctor.loading.probes import asked_for, probes_for, required_by_nothing, suspects_among
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.progress import Progress
@@ -15,8 +15,9 @@ NAME = "imports"
 
 
 def to_be_loaded(inspection: Inspection) -> set[str]:
-    """What the user named to gpuenv or, in an environment that others made, what nothing else requires."""
-    return asked_for(inspection) if inspection.state else required_by_nothing(inspection)
+    """The suspects, and what was named to gpuenv or, in an environment that others made, what nothing else requires."""
+    on_top = asked_for(inspection) if inspection.state else required_by_nothing(inspection)
+    return on_top | suspects_among(inspection.distributions, inspection)
 
 
 def imports_stage(

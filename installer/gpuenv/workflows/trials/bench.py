@@ -9,9 +9,10 @@ from gpuenv.clients.uv import Unreachable
 from gpuenv.doctor.examination import examine
 from gpuenv.doctor.loading.commands import failure_of_command, run_command
 from gpuenv.doctor.loading.diagnosis import Diagnosis
-from gpuenv.doctor.loading.failures import Failure, excuse_for, failure_of
+from gpuenv.doctor.loading.excuses import excuse_for
+from gpuenv.doctor.loading.failures import Failure, failure_of
 from gpuenv.doctor.loading.modules import Owners
-from gpuenv.doctor.loading.probes import Probe, Step
+from gpuenv.doctor.loading.probes import Probe, Step, probes_for
 from gpuenv.doctor.loading.runner import Runner
 from gpuenv.errors import GpuenvError
 from gpuenv.facts.inspection import Inspection
@@ -72,7 +73,7 @@ class Bench:
         self._progress.step("  Loading everything else with it")
         with self._overlay(pins) as (overlay, after):
             objection = self._command_fails(overlay, after) if failure.is_command and failure.probe else None
-            objection = objection or self._first_failure(self._must_load, overlay, after)
+            objection = objection or self._first_failure(self._to_load(pins, overlay, after), overlay, after)
             if objection:
                 self._note(failure, pins, Verdict("other", _gist(f"{objection.what} fails: {objection.lines[-1]}")))
                 return False
@@ -80,6 +81,12 @@ class Bench:
             self.remaining = set(self._by_kind(examine(after)))
         self._must_load += [failure.probe] if failure.probe else []
         return True
+
+    def _to_load(self, pins: Pins, overlay: Overlay, after: Inspection) -> list[Probe]:
+        """What loaded before, and the installed packages that have moved along unasked."""
+        known = {*dict(pins), *self.accepted, *(probe.package for probe in self._must_load)}
+        along = (overlay.moved.keys() & self._inspection.distributions.keys()) - known
+        return [*self._must_load, *probes_for(along, after)]
 
     def _note(self, failure: Failure, pins: Pins, verdict: Verdict) -> None:
         self._verdicts[failure, pins] = verdict

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from gpuenv.clients.release_dates import Releases
 from gpuenv.doctor.loading.diagnosis import Diagnosis
 from gpuenv.doctor.loading.failures import Failure
-from gpuenv.doctor.loading.movable import movable
+from gpuenv.doctor.loading.movable import movable, provider_of
 from gpuenv.doctor.loading.runner import running_in
 from gpuenv.environment.distributions import follow
 from gpuenv.facts.inspection import Inspection
@@ -36,8 +36,8 @@ class Trials:
 
 
 def can_be_tried(failure: Failure, inspection: Inspection) -> bool:
-    """Whether any package on its way may move."""
-    return bool(movable(failure.involved, inspection))
+    """Whether any package on its way may move, or one may come."""
+    return bool(movable(failure.triable, inspection) or provider_of(failure, inspection))
 
 
 def cure_by_trial(inspection: Inspection, diagnosis: Diagnosis, command: Sequence[str], progress: Progress) -> Trials:
@@ -57,7 +57,8 @@ def cure_by_trial(inspection: Inspection, diagnosis: Diagnosis, command: Sequenc
             if _cure(failure, inspection, lines, bench):
                 trials.cured.append(problem)
             else:
-                trials.given_up[problem] = _why_not(failure, inspection, bench.tried[earlier:], bench.is_spent(failure))
+                own = [trial for trial in bench.tried[earlier:] if dict(trial.pins) != bench.accepted]
+                trials.given_up[problem] = _why_not(failure, inspection, own, bench.is_spent(failure))
     trials.cured += (problem for problem in diagnosis.findings if kind_of(problem) in from_files - bench.remaining)
     trials.pins, trials.tried = bench.accepted, bench.tried
     return trials
@@ -69,7 +70,7 @@ def _pending(diagnosis: Diagnosis, inspection: Inspection, has_command: bool) ->
 
 
 def _cure(failure: Failure, inspection: Inspection, lines: Lines, bench: Bench) -> bool:
-    for pins in _without_another_release(failure, inspection, bench):
+    for pins in (*_without_another_release(failure, inspection, bench), *lines.providing(failure)):
         if _passes(failure, pins, bench) and bench.accept(failure, pins):
             return True
     return _search(failure, lines.for_failure(failure), bench) or _by_neighbours(failure, lines, bench)
@@ -117,11 +118,16 @@ def _what_was_tried(free: Sequence[str], tried: Sequence[Tried], is_spent: bool)
 
 
 def _why_not(failure: Failure, inspection: Inspection, tried: Sequence[Tried], is_spent: bool) -> str:
-    free = movable(failure.involved, inspection)
+    free = movable(failure.triable, inspection)
     said = _what_was_tried(free, tried, is_spent)
     if pinned := [f"{name}{limit}" for name in free for limit in users_limits(name, inspection)]:
         said += f" Your own {some_of(pinned)} was kept; a wider range allows more trials."
-    if kept := [name for name in failure.involved if name not in free]:
+    if kept := [name for name in failure.triable if name not in free]:
         said += f" gpuenv keeps {some_of(kept)} as installed."
-    last = failure.trace.frames[-1] if failure.trace.frames else None
+    if failure.absent_module:
+        said += f" No installed package has the module {failure.absent_module}: install the one that does."
+    if failure.quoted:
+        said += f" With your command after --, other releases of {failure.quoted} can be tried too."
+    # A module's __getattr__ only says that the name is gone.
+    last = next((frame for frame in reversed(failure.trace.frames) if frame.function != "__getattr__"), None)
     return f"{said} The failing line is in {last.file}." if last and last.file.startswith("/") else said

@@ -1,5 +1,6 @@
 """Which releases of which packages might cure a failure, the likeliest first."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 
@@ -8,10 +9,10 @@ from packaging.version import InvalidVersion, Version
 
 from gpuenv.clients.release_dates import Release, Releases
 from gpuenv.doctor.loading.failures import Failure
-from gpuenv.doctor.loading.movable import movable
+from gpuenv.doctor.loading.movable import movable, provider_of
 from gpuenv.environment.distributions import normalise
 from gpuenv.facts.inspection import Inspection
-from gpuenv.workflows.trials.search import Line
+from gpuenv.workflows.trials.search import Line, Pins
 
 # An ancient release may well import, and is no cure.
 _BEFORE_ITS_NEIGHBOUR = timedelta(days=365)
@@ -25,12 +26,20 @@ class Lines:
     def for_failure(self, failure: Failure) -> list[Line]:
         """The package that raised it, the one whose part was missing, and then those on the way."""
         raiser, lacking = failure.raiser, failure.lacking
-        if lacking == raiser:
-            raiser = next(reversed(failure.chain[:-1]), None)
+        if lacking == raiser or (failure.chain[1:] and not lacking and not failure.absent_module):
+            # It has refused what its caller asked of it.
+            raiser, lacking = next(reversed(failure.chain[:-1]), None), raiser
         outer = [name for name in reversed(failure.chain) if name not in (raiser, lacking)]
         lines = [self._forward(raiser), self._back(lacking, raiser), self._forward(lacking)]
         lines += [*map(self._forward, outer), self._back(raiser, lacking), *(self._back(n, lacking) for n in outer)]
-        return [line for line in lines if line.releases]
+        return [line for line in lines if line.releases and line.package in failure.triable]
+
+    def providing(self, failure: Failure) -> list[Pins]:
+        """The newest release that should have the absent module, if one is known."""
+        if not (need := provider_of(failure, self._inspection)):
+            return []
+        fitting = (one.version for one in reversed(self._usable(need.name)) if one.version in need.specifier)
+        return [((need.name, str(version)),) for version in itertools.islice(fitting, 1)]
 
     def newer_neighbours(self, failure: Failure) -> list[Line]:
         """What the raising package requires, and has come out since. A call that fails does not enter its callee."""
@@ -75,7 +84,7 @@ class Lines:
         if not name or not older or not (own := self._date(name)):
             return Line(name or "", _versions(older[:_MOST_UNDATED_BACK]))
         theirs = self._date(neighbour) or own
-        dated = _place_of(theirs, older) if theirs < own else None
+        dated = _place_of(theirs, older, self._releases.of(name)) if theirs < own else None
         reach = max(_count_since(theirs - _BEFORE_ITS_NEIGHBOUR, older), 0 if dated is None else dated + 1)
         return Line(name, _versions(older[:reach]), dated)
 
@@ -84,9 +93,12 @@ def _count_since(day: date, older: Sequence[Release]) -> int:
     return max((place + 1 for place, one in enumerate(older) if one.uploaded and one.uploaded >= day), default=0)
 
 
-def _place_of(day: date, older: Sequence[Release]) -> int | None:
-    """Of the release that was the newest on that day."""
-    return next((place for place, one in enumerate(older) if one.uploaded and one.uploaded <= day), None)
+def _place_of(day: date, older: Sequence[Release], every: Sequence[Release]) -> int | None:
+    """Of the release that was the newest on that day or, where that cannot be tried, of the first after it."""
+    by_then = (one.version for one in every if one.uploaded and one.uploaded <= day and not one.version.is_prerelease)
+    if (newest := max(by_then, default=None)) is None:
+        return None
+    return max((place for place, one in enumerate(older) if one.version >= newest), default=None)
 
 
 def _versions(releases: Sequence[Release]) -> tuple[str, ...]:

@@ -4,10 +4,12 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+from packaging.requirements import Requirement
 
 from gpuenv.clients.uv import Uv
 from gpuenv.doctor.examination import inspect
@@ -50,8 +52,11 @@ def overlay_with(pins: Mapping[str, str], inspection: Inspection, scratch: Path)
         installed = [dist for dist in inspection.distributions.values() if within(dist.version, ">=0.dev0")]
         for dist in installed:
             _write_stub(site, dist, is_fixed(dist.name, inspection))
-        (folder / "limits.txt").write_text("".join(f"{line}\n" for line in _limits(installed, pins, inspection)))
-        uv, wanted = Uv(prefix.path, inspection.situation.environ, Progress()), [f"{n}=={v}" for n, v in pins.items()]
+        following = [dist.name for dist in installed if dist.name not in pins and _must_follow(dist, pins, inspection)]
+        limits = _limits(installed, {*pins, *following}, inspection)
+        (folder / "limits.txt").write_text("".join(f"{line}\n" for line in limits))
+        wanted = [*(f"{name}=={version}" for name, version in pins.items()), *following]
+        uv = Uv(prefix.path, inspection.situation.environ, Progress())
         uv.install(folder, wanted, folder / "limits.txt", ["--only-binary=:all:"])
         for mark in list(site.glob(f"*/{_STUB_MARK}")):
             shutil.rmtree(mark.parent)
@@ -71,7 +76,13 @@ def _write_stub(site: Path, dist: Distribution, is_settled: bool) -> None:
         (info / name).write_text(text, encoding="utf-8")
 
 
-def _limits(installed: list[Distribution], pins: Mapping[str, str], inspection: Inspection) -> Iterator[str]:
+def _must_follow(dist: Distribution, pins: Mapping[str, str], inspection: Inspection) -> bool:
+    """Whether a pin breaks a requirement of this package, which may then take a release that accepts it."""
+    needs = (need for need in _met_requirements(dist, inspection) if normalise(need.name) in pins)
+    return any(not allows(need, pins[normalise(need.name)]) for need in needs) and not is_fixed(dist.name, inspection)
+
+
+def _limits(installed: list[Distribution], moving: Collection[str], inspection: Inspection) -> Iterator[str]:
     """The framework and the user's pins stay, and no requirement that is met now may break."""
     present = inspection.distributions
     if FRAMEWORK.name not in present:
@@ -80,15 +91,15 @@ def _limits(installed: list[Distribution], pins: Mapping[str, str], inspection: 
         yield from (f"{dist.name}{limit}" for limit in users_limits(dist.name, inspection))
         if is_fixed(dist.name, inspection):
             yield f"{dist.name}=={dist.version}"
-        if dist.name not in pins:
-            yield from _met_requirements(dist, inspection)
+        if dist.name not in moving:
+            yield from (f"{need.name}{need.specifier}" for need in _met_requirements(dist, inspection))
 
 
-def _met_requirements(dist: Distribution, inspection: Inspection) -> Iterator[str]:
+def _met_requirements(dist: Distribution, inspection: Inspection) -> Iterator[Requirement]:
     for need in dist.requirements(inspection.prefix.python or ""):
         there = inspection.distributions.get(normalise(need.name))
         if there and need.specifier and allows(need, there.version):
-            yield f"{there.name}{need.specifier}"
+            yield need
 
 
 def _link_libraries(site: Path, inspection: Inspection) -> None:
