@@ -145,6 +145,14 @@ def test_project_finds_the_list_beside_a_pyproject_that_has_only_settings(instal
     assert plan["versions"]["app"] == "2" and any("read requirements.txt" in reason for reason in plan["reasons"])
 
 
+def test_project_takes_a_lone_list_of_another_name_and_names_several(install, machine, app):
+    repository(app, "app\n", name="requirements_versions.txt")
+    assert "read requirements_versions.txt" in str(install("--project", app, "--dry-run")["reasons"])
+    repository(app, "lib\n", name="requirements-dev.txt")
+    said = machine.gpuenv("install", "--project", app, "--dry-run", status=2).stderr
+    assert "-r: requirements-dev.txt or requirements_versions.txt" in said
+
+
 @pytest.mark.slow
 def test_an_old_pyproject_without_a_lock_is_a_dated_list_and_stays_as_it_is(install, app):
     text = '[project]\nname = "paper"\nversion = "1"\ndependencies = ["app"]\n'
@@ -217,6 +225,7 @@ def test_a_pin_with_wheels_for_other_pythons_only_takes_the_next_that_has_one(in
         pypi.add("native", version)
     (machine.root / "r.txt").write_text("native==1\n")
     assert relaxed(install("-r", "r.txt", "--resolve", "--nearest", "--python", "3.12")) == {"native": "2"}
+    assert "native came before Python 3.12" in str(install("-r", "r.txt", "--resolve", "--python", "3.12")["warnings"])
 
 
 @pytest.mark.parametrize(("asked", "taken"), [("3.7.13", "3.9"), ("3.8.5", "3.9")])

@@ -348,6 +348,12 @@ def test_wrong_results_are_not_blamed_on_a_driver_that_only_looks_old():
         _verdict([report], _Causes("the driver is too old", ""))
 
 
+def test_a_torch_that_works_does_not_go_back_for_another_packages_sake(case):
+    case.torch(CU13).install("torchtext", "0.18.0", requires=["torch==2.3.0"])
+    finding = case.findings()["companion-mismatch"]
+    assert not finding["fixable"] and "torchtext` is free to take another torch" in finding["remedy"]
+
+
 def test_faults_that_only_the_recipes_know(case):
     case.torch(CU13).install("xformers", "0.0.36").install("mslk", "0.0.0").install("cudf-cu13", "0.0.0a0")
     found = case.install("deepspeed", "0.20.3").findings()

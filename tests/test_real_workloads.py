@@ -34,6 +34,23 @@ def nvidia(machine, sm, driver):
         (90, "535.183", "faster-whisper", "ctranslate2<4.5 nvidia-cudnn-cu12<9", "torch"),
         (89, "595.45", "tensorflow-gpu", "tensorflow>=2.20", "tensorflow-gpu"),
         (120, "580.95", "torch==2.6.0 xformers==0.0.29.post3 --nearest", "torch>=2.7 xformers>=0.0.30", ""),
+        (89, "595.45", "torch==2.0.1 xformers==0.0.22", "torch==2.0.1 xformers==0.0.22", ""),
+        (89, "595.45", "torch==2.0.0 xformers", "xformers==0.0.19", ""),  # It has no wheel for Python 3.11.
+        (89, "595.45", "torch==1.12.1 xformers --nearest --python 3.10", "torch==1.13.1 xformers==0.0.16", ""),
+        (
+            89,
+            "595.45",
+            "torch==2.0.0 torchvision==0.15.0 xformers==0.0.18 --nearest --python 3.10",
+            "torchvision==0.15.1 xformers==0.0.18",
+            "",
+        ),
+        (
+            120,
+            "580.95",
+            "torch==2.6.0 transformers==4.52.3 trl[vllm]==0.18.0 --nearest",
+            "trl==0.18.0 transformers>=4.55,<5",
+            "",
+        ),
         (70, "580.95", "jax", "nvidia-cudnn-cu12<9.11", "torch"),
         (89, "595.45", "faster-whisper onnxruntime-gpu", "nvidia-cublas-cu12 onnxruntime-gpu>=1.28", "onnxruntime"),
         (

@@ -9,6 +9,7 @@ from gpuenv.errors import Refusal
 from gpuenv.inputs.dates import date_in_git, parse_as_of
 from gpuenv.model.dating import NOW
 from gpuenv.textfiles import read_toml
+from gpuenv.wording import some_of
 
 _FILES = ("pyproject.toml", "pylock.toml", "environment.yml", "environment.yaml", "requirements.txt", "setup.py")
 _TOOLS = ("uv", "poetry")
@@ -17,7 +18,13 @@ _STILL_WORKED_ON = timedelta(days=90)
 
 def files_in(folder: Path) -> list[str]:
     """Those that say what it needs, the most telling first."""
-    return [name for name in _FILES if os.path.isfile(folder / name)]
+    usual = [name for name in _FILES if os.path.isfile(folder / name)]
+    further = _further_lists(folder)
+    return further if not usual and len(further) == 1 else usual
+
+
+def _further_lists(folder: Path) -> list[str]:
+    return sorted(file.name for file in folder.glob("requirements?*.txt") if file.is_file())
 
 
 def choose_among_files(options: argparse.Namespace) -> tuple[str, ...]:
@@ -25,18 +32,31 @@ def choose_among_files(options: argparse.Namespace) -> tuple[str, ...]:
     folder = Path(os.path.abspath(os.path.expanduser(options.project)))
     if not folder.is_dir():
         return ()
-    present = files_in(folder)
-    telling = [name for name in present if name != "pyproject.toml" or _lists_packages(folder / name)]
+    present, further = files_in(folder), _further_lists(folder)
     if not present:
-        raise Refusal(f"{folder} has none of {', '.join(_FILES)}", "Name its list of packages with -r.")
-    taken = (telling or present)[0]
-    is_list = taken != "pyproject.toml" or _is_old_and_unlocked(folder / taken, options)
-    if is_list and taken == "pyproject.toml" and not read_toml(folder / taken, 64)["project"].get("dependencies"):
-        taken = telling[1] if len(telling) > 1 else taken
+        lists = f": {' or '.join(further)}" if further else ""
+        raise Refusal(f"{folder} has none of {', '.join(_FILES)}", f"Name its list of packages with -r{lists}.")
+    taken, is_list = _most_telling(present, folder, options)
     if is_list:
         _read_as_a_list(options, folder / taken)
-    others = [name for name in present if name != taken]
-    said = [f"read {taken}" + (f"; -r takes {' or '.join(others)} instead" if others else "")]
+    others = [name for name in (*present, *further) if name not in (taken, "setup.py")]
+    return _what_was_read(taken, is_list, others)
+
+
+def _most_telling(present: list[str], folder: Path, options: argparse.Namespace) -> tuple[str, bool]:
+    """The file, and whether it is read as a list and not as a project."""
+    telling = [name for name in present if name != "pyproject.toml" or _lists_packages(folder / name)]
+    taken = (telling or present)[0]
+    if taken != "pyproject.toml":
+        return taken, True
+    if not _is_old_and_unlocked(folder / taken, options):
+        return taken, False
+    is_empty = not read_toml(folder / taken, 64)["project"].get("dependencies")
+    return telling[1] if is_empty and telling[1:] else taken, True
+
+
+def _what_was_read(taken: str, is_list: bool, others: list[str]) -> tuple[str, ...]:
+    said = [f"read {taken}" + (f"; -r takes {some_of(others)} instead" if others else "")]
     if is_list and taken == "pyproject.toml":
         said.append("  as a list, since it is old and has no lock; with `--as-of now` it becomes a uv project")
     return tuple(said) if is_list or others else ()

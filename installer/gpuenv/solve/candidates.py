@@ -115,7 +115,7 @@ def _with_other_pythons(context: Context, discoveries: Discoveries) -> list[list
 
 def _ranked(context: Context, discoveries: Discoveries) -> list[Candidate]:
     if context.situation.intent.nearest:
-        context = with_nearest(context, sort_requirements(context, discoveries))
+        context = with_nearest(context, sort_requirements(context, discoveries), discoveries.passed_over)
         context = with_loosened(context, discoveries.loosened)
     requirements, chooser = sort_requirements(context, discoveries), VariantChooser(context, discoveries)
     named = [requirement for requirement in requirements.gpu if requirement.named]

@@ -21,6 +21,7 @@ from gpuenv.solve.projects.finishing import with_project
 from gpuenv.solve.solution import Solution
 from gpuenv.solve.solving import Solved, Solver
 from gpuenv.solve.variants import VariantChoice
+from gpuenv.versions import major_minor
 from gpuenv.wording import some_of
 
 
@@ -49,6 +50,7 @@ def conclude(
     note_outlooks(candidate, discoveries, solution.lock, notes)
     _note_unknown_needs(solution.lock, notes)
     note_dates(solution, notes)
+    notes.warnings += _pins_without_wheels(solution, solver)
     notes.warnings += (f"{name} has no extra named {extra}" for name, extra in solved.dropped_extras)
     notes.warnings += (
         f"{host.rpartition('@')[2]} cannot be reached, so its prebuilt wheels were passed over"
@@ -131,6 +133,17 @@ def _note_unknown_needs(lock: Lock, notes: Notebook) -> None:
     unknown = [f"{package.name} {package.version}" for package in lock.incoming if not package.tells_needs]
     for subject in (*unknown, *map(str, lock.unread)):
         notes.reasons.append(f"{subject}: its dependencies are unknown until it is built, and are installed then")
+
+
+def _pins_without_wheels(solution: Solution, solver: Solver) -> list[str]:
+    assert solution.lock
+    context = solution.context
+    pinned = {found.name for found in context.situation.requirements if found.origin and found.specifier}
+    sources = [package for package in solution.lock.incoming if package.name in pinned and not package.index]
+    if context.goal.project or not (names := solver.unlikely_to_build(solution, sources)):
+        return []
+    said = f"the pinned {some_of(names)} came before Python {major_minor(context.python.version)}, and may not build"
+    return [said if context.situation.intent.nearest else f"{said}; --nearest takes the next release with a wheel"]
 
 
 def _unmet_runtime_pins(candidate: Candidate, lock: Lock) -> list[str]:

@@ -89,6 +89,8 @@ class Discoveries:
     """The newest releases of requested packages that the best stack held back."""
     ceilings: Mapping[str, str] = field(default_factory=dict)
     """By GPU package, the newest release that the user's pins leave, where gpuenv would have taken a later one."""
+    passed_over: frozenset[str] = frozenset()
+    """Releases of the framework that were the nearest to a pin, and do not go with the other packages."""
     loosened: Mapping[str, Loosening] = field(default_factory=dict)
     """The packages whose pins give way."""
     twins: tuple[str, ...] = ()

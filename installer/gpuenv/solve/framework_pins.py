@@ -1,6 +1,6 @@
 """The user's pins of the framework and its companions: which builds meet them, and what to do where none can run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from gpuenv.environment.distributions import matches
@@ -56,8 +56,16 @@ def unfit_pins(
         refusal = _no_such_build(context, known, subject)
     hint = refusal.hint + _other_gpu(context)
     if pins and (fitting := fitting_stacks(allowed, context)):
-        hint = f"The nearest that runs here is {nearest_build(pins, fitting)}. {hint}"
+        hint = f"The nearest that runs here is {_with_its_companions(nearest_build(pins, fitting), pins)}. {hint}"
     return Conflict(refusal.message, hint, culprits=tuple(dict.fromkeys(pin.name for pin in pins)))
+
+
+def _with_its_companions(build: Build, pins: Sequence[Requested]) -> str:
+    """Where the build itself meets its pin, it is a companion that must move."""
+    if not all(_is_met(pin, build) for pin in pins if pin.name == build.package):
+        return str(build)
+    companions = (f"{pin.name} {build.companions[pin.name]}" for pin in pins if pin.name in build.companions)
+    return " with ".join(filter(None, (str(build), " and ".join(companions))))
 
 
 def _subject(context: Context, pins: Sequence[Requested]) -> str:
@@ -94,24 +102,39 @@ def _is_as_new_as(build: Build, pin: Requested) -> bool:
     return numbers(version) >= numbers(first_dotted(pin.releases) or "")
 
 
-def with_nearest(context: Context, requirements: SortedRequirements) -> Context:
+def with_nearest(context: Context, requirements: SortedRequirements, passed_over: Container[str]) -> Context:
     """The same goal, whose pins of the framework give way if they cannot run here. The intent keeps them."""
     situation = context.situation
     known = stacks_of(FRAMEWORK.builds(context.targets.backend, context.needs.machine, situation.recipes))
     fitting, pinned = fitting_stacks(known, context), meeting_pins(known, requirements)
     if not fitting or fitting_stacks(pinned, context):
         return context
-    build = nearest_build(requirements.family_pins, fitting)
-    extensions = (gpu.requested for gpu in requirements.gpu if gpu.package.extends_framework)
-    tied = [requested for requested in extensions if has_ceiling(requested.releases)]
+    left = [stack for stack in fitting if stack.build and stack.build.release not in passed_over]
+    build = nearest_build(requirements.family_pins, left or fitting)
+    unmet = [pin for pin in requirements.family_pins if not _is_met(pin, build)]
+    tied = _tied_to_the_framework(requirements, build)
     absorbed = [found for found in requirements.others if matches(found.name, situation.recipes.names("absorbed"))]
     why = machine_misfits(pinned[0], context)[0].text if pinned else "the recipes have no such build"
     notes = Notebook(context.notes)
-    _note_relaxations(requirements.family_pins, tied, build, why, notes)
+    _note_relaxations(unmet, tied, build, why, notes)
     notes.relaxed += (Relaxation(found.name, str(found), None, f"{build} holds it") for found in absorbed)
     asked = [found for found in situation.requirements if found not in absorbed]
     goal = replace(situation.goal, requirements=_relaxed(asked, requirements, tied, build))
     return replace(context, situation=replace(situation, goal=goal), notes=notes.closed())
+
+
+def _is_met(pin: Requested, build: Build) -> bool:
+    version = {build.package: build.release, **build.companions}.get(pin.name, "")
+    return within(version, pin.releases) and _has_tag(build, pin.tag)
+
+
+def _tied_to_the_framework(requirements: SortedRequirements, build: Build) -> list[Requested]:
+    """The pins that give way with the framework's. None does where only a companion moves."""
+    own = [pin for pin in requirements.family_pins if pin.name == build.package]
+    if own and all(pin.specifier.startswith("==") and _is_met(pin, build) for pin in own):
+        return []
+    extensions = (gpu.requested for gpu in requirements.gpu if gpu.package.extends_framework)
+    return [requested for requested in extensions if has_ceiling(requested.releases)]
 
 
 def with_later_pythons(context: Context) -> Iterator[Context]:

@@ -5,15 +5,36 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuenv.errors import GpuenvError
+from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.requested import Requested
+from gpuenv.rules.ranges import without_ceiling
 from gpuenv.solve.all_wheels import is_for_other_pythons
 from gpuenv.solve.conflicts import Failure, Suspect
-from gpuenv.solve.context import Loosening
-from gpuenv.solve.loosening import to_later_releases
+from gpuenv.solve.context import Context, Loosening
+from gpuenv.solve.loosening import loosenable, to_later_releases
 from gpuenv.solve.pythons import pinned_releases
 from gpuenv.solve.solution import Solution
 from gpuenv.solve.solving import Solver
 from gpuenv.versions import first_dotted, major_minor, numbers
+
+
+def pin_in_the_way(failure: Failure, culprits: Sequence[Suspect], context: Context) -> Requested | None:
+    """Pins that went together until the framework moved are not at odds. The one whose later releases help yields."""
+    names = [culprit.requested.name for culprit in culprits if culprit.kind in ("root", "constraint")]
+    if pin := loosenable(names, context, failure.solution.workload.relaxed):
+        return pin
+    if not is_of_the_moved_framework(failure, culprits):
+        return None
+    for pin in filter(None, (loosenable([name], context) for name in names)):
+        if not failure.objection_to(_asking(without_ceiling(pin.releases), pin.name, culprits)):
+            return pin
+    return None
+
+
+def is_of_the_moved_framework(failure: Failure, culprits: Sequence[Suspect]) -> bool:
+    """Whether the conflict holds a release of the framework that gpuenv took in place of the user's pin."""
+    has_moved = FRAMEWORK.name in failure.solution.workload.relaxed
+    return has_moved and any(culprit.requested.name in FRAMEWORK.family for culprit in culprits)
 
 
 def ways_to_yield(pin: Requested, failure: Failure, culprits: Sequence[Suspect]) -> Iterator[Loosening]:
@@ -41,7 +62,8 @@ def _within_its_major(floor: str) -> str:
 
 def _asking(specifier: str, name: str, culprits: Sequence[Suspect]) -> list[Suspect]:
     others = [found for found in culprits if found.requested.name != name]
-    return [*others, Suspect("root", Requested(name, specifier=specifier))]
+    extras = next((found.requested.extras for found in culprits if found.requested.name == name), ())
+    return [*others, Suspect("root", Requested(name, extras, specifier))]
 
 
 def _why_it_fails(pin: Requested, solution: Solution, culprits: Sequence[Suspect]) -> str:

@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from gpuenv.clients.uv import Uv
-from gpuenv.errors import GpuenvError
+from gpuenv.errors import Conflict, GpuenvError
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.inputs.dates import parse_as_of
 from gpuenv.model.dating import AsOf
@@ -26,6 +26,7 @@ from gpuenv.versions import major_minor, numbers
 from gpuenv.wording import some_of
 
 _PYTHONS = ("3.14", "3.13", "3.12", "3.11", "3.10", "3.9", "3.8")
+_OLDER_ONES_TRIED = 2
 _FEWEST_PINS = 3
 """With fewer, a list was not frozen on any day."""
 
@@ -43,6 +44,15 @@ def fitted_to_the_list(context: Context, progress: Progress) -> Context:
     if wants_date and 2 * len(pins) > len(context.situation.requirements):
         context = _with_date_of(releases, context)
     return _with_python_for(releases, context) if _is_python_free(context) else context
+
+
+def with_older_pythons(context: Context, conflict: Conflict) -> list[Context]:
+    """To try where a package that is not pinned itself had no wheel. uv's words only say whether it is worth trying."""
+    own = major_minor(context.python.version)
+    if context.goal.project or not _is_python_free(context) or "Python ABI tag" not in conflict.output:
+        return []
+    older = [python for python in _PYTHONS if numbers(python) < numbers(own)][:_OLDER_ONES_TRIED]
+    return [context.with_python(python, f"Python {python}: with {own}, a package has no wheel") for python in older]
 
 
 def pinned_releases(context: Context, folder: Path) -> list[Locked]:
@@ -91,7 +101,7 @@ def _with_python_for(releases: Sequence[Locked], context: Context) -> Context:
     best = min((at_hand, *_PYTHONS), key=cost)
     if best == at_hand:
         return context
-    if names := lacking(at_hand):
+    if names := [name for name in lacking(at_hand) if name not in lacking(best)]:
         return context.with_python(best, f"Python {best}: {at_hand} has no wheels of the pinned {some_of(names)}")
     return context.with_python(best, f"Python {best}: the releases of {context.day} have no wheels for {at_hand}")
 

@@ -1,7 +1,8 @@
 """Try the ranked candidates until one resolves, finding out on the way what the packages bring with them."""
 
+import contextlib
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,17 +28,18 @@ from gpuenv.solve.freshness import floors_for, may_be_held_back, sets_a_package_
 from gpuenv.solve.listed_builds import best_listed
 from gpuenv.solve.listings import PrebuiltWheel
 from gpuenv.solve.loosening import loosenable, to_later_releases
-from gpuenv.solve.nearest import for_want_of_wheels, ways_to_yield
+from gpuenv.solve.nearest import for_want_of_wheels, is_of_the_moved_framework, pin_in_the_way, ways_to_yield
 from gpuenv.solve.newer_builds import named_and_newer, successor
 from gpuenv.solve.prebuilt import PrebuiltWheels
 from gpuenv.solve.projects.finishing import with_project
-from gpuenv.solve.pythons import fitted_to_the_list
+from gpuenv.solve.pythons import fitted_to_the_list, with_older_pythons
 from gpuenv.solve.solution import Solution
 from gpuenv.solve.solving import Solved, Solver
 
 Depth = Literal["offline", "resolved", "listed"]
 """How far a solve goes: it asks no index; it asks as much as choosing takes; or it lists every package."""
 _MOST_FAILURES = 8
+_MOST_PASSED_OVER = 2
 
 
 def solve(situation: Situation, depth: Depth, progress: Progress = SILENT) -> Solution:
@@ -49,8 +51,18 @@ def solve(situation: Situation, depth: Depth, progress: Progress = SILENT) -> So
         context = fitted_to_the_list(context, progress)
         if context.day:
             progress.step(f"Choosing among the releases of {context.day}")
+    try:
+        return _with_an_index(context, depth, progress)
+    except Conflict as conflict:
+        for older in with_older_pythons(context, conflict):
+            with contextlib.suppress(GpuenvError):
+                return _with_an_index(older, depth, progress)
+        raise
+
+
+def _with_an_index(context: Context, depth: Depth, progress: Progress) -> Solution:
     with tempfile.TemporaryDirectory(prefix="gpuenv-resolve-") as folder:
-        if not situation.requested:
+        if not context.situation.requested:
             return _finished(_with_newer_builds(context, Path(folder), partial(_without_an_index, context)), depth)
         search = _Search(context, Path(folder), depth == "listed", progress)
         return _with_newer_builds(context, Path(folder), search.best)
@@ -113,8 +125,10 @@ class _Search:
         self._probed: dict[frozenset[str], str] = {}
         self._tried: set[tuple[str, str | None]] = set()
         self._has_checked_wheels = False
+        self._nearest_refusal: Callable[[], GpuenvError] | None = None
 
     def best(self, known: Discoveries) -> Solution:
+        self._nearest_refusal = None
         self._start_over(replace(self._discoveries, builds=known.builds, floors=()))
         return self._with_newest_packages(self.run())
 
@@ -135,13 +149,10 @@ class _Search:
             try:
                 return rank_candidates(self._context, self._discoveries)
             except Conflict as conflict:
-                pin = self._yielding(conflict.culprits, ())
+                pin = loosenable(conflict.culprits, self._context) if self._context.situation.intent.nearest else None
                 later = pin and to_later_releases(pin, "no build of that release fits this machine")
                 if not pin or not later or not self._loosened(pin, [later]):
                     raise
-
-    def _yielding(self, culprits: Sequence[str], moved: Iterable[str]) -> Requested | None:
-        return loosenable(culprits, self._context, moved) if self._context.situation.intent.nearest else None
 
     def _loosened(self, pin: Requested, ways: Iterable[Loosening]) -> bool:
         """Take the first way that has not been tried."""
@@ -191,10 +202,20 @@ class _Search:
             self._start_over(replace(found, studies=studies))
             return
         culprits = find_culprits(failure)
-        names = [culprit.requested.name for culprit in culprits if culprit.kind in ("root", "constraint")]
-        pin = self._yielding(names, failure.solution.workload.relaxed)
-        if not pin or not self._loosened(pin, ways_to_yield(pin, failure, culprits)):
-            raise refusal_for(failure, culprits)
+        pin = pin_in_the_way(failure, culprits, self._context) if self._context.situation.intent.nearest else None
+        if pin and self._loosened(pin, ways_to_yield(pin, failure, culprits)):
+            return
+        self._nearest_refusal = self._nearest_refusal or partial(refusal_for, failure, culprits)
+        if not is_of_the_moved_framework(failure, culprits) or not self._passed_over(failure.solution.stack.build):
+            raise self._nearest_refusal()
+
+    def _passed_over(self, build: Build | None) -> bool:
+        """The nearest release of the framework may be one that another package has skipped."""
+        passed = self._discoveries.passed_over
+        if not build or build.release in passed or len(passed) >= _MOST_PASSED_OVER:
+            return False
+        self._start_over(replace(self._discoveries, passed_over=passed | {build.release}))
+        return True
 
     def _start_over(self, discoveries: Discoveries) -> None:
         self._discoveries, self._failures, self._probed = discoveries, {}, {}

@@ -141,6 +141,12 @@ class Solver:
                 return other if _sources_in(other) < _sources_in(solved) else solved
         return solved
 
+    def unlikely_to_build(self, solution: Solution, packages: Iterable[Locked]) -> list[str]:
+        """Those that come as source, although they have wheels for other Pythons."""
+        with contextlib.suppress(GpuenvError):
+            return sources_for_other_pythons(packages, self.resolver, self._uv(solution))
+        return []
+
     def _only_there(self, vendor: Mapping[str, Locked]) -> dict[str, str]:
         """The versions of the vendor's packages for which PyPI's will not do."""
         names = (*FRAMEWORK.family, *self._situation.recipes.names(VENDOR_WHEELS))
