@@ -225,7 +225,7 @@ def test_a_pin_with_wheels_for_other_pythons_only_takes_the_next_that_has_one(in
         pypi.add("native", version)
     (machine.root / "r.txt").write_text("native==1\n")
     assert relaxed(install("-r", "r.txt", "--resolve", "--nearest", "--python", "3.12")) == {"native": "2"}
-    assert "native came before Python 3.12" in str(install("-r", "r.txt", "--resolve", "--python", "3.12")["warnings"])
+    assert "no wheel of the pinned native" in str(install("-r", "r.txt", "--resolve", "--python", "3.12")["warnings"])
 
 
 @pytest.mark.parametrize(("asked", "taken"), [("3.7.13", "3.9"), ("3.8.5", "3.9")])

@@ -324,12 +324,15 @@ def test_a_neighbours_library_of_the_same_name_raises_no_alarm(gpu_case):
     assert answer["alarms"] == [] and len(answer["loaded"]) == 11
 
 
-@pytest.mark.parametrize(("number", "is_fault"), [(12040, True), (12020, False), (4000, False)])
-def test_a_driver_function_is_a_fault_where_it_came_after_the_driver(case, number, is_fault):
+@pytest.mark.parametrize(
+    ("symbol", "number", "is_fault"),
+    [("cuGreenCtxCreate", 12040, True), ("cuGreenCtxCreate", 12020, False), ("cuGreenCtxCreate_v2", 4000, True)],
+)
+def test_a_driver_function_is_a_fault_where_it_came_after_the_driver(case, symbol, number, is_fault):
     case.machine.add_nvidia("card", 0x2684, 89).nvidia_driver("535.183.01", nvml=False)
-    header = f"typedef int (*PFN_cuGreenCtxCreate_v13000)(); typedef int (*PFN_cuGreenCtxCreate_v{number})();"
+    header = f"typedef int (*PFN_cuGreenCtxCreate_v12040)(); typedef int (*PFN_cuGreenCtxCreate_v{number})();"
     case.torch(TORCH).install("headers", "1.0", {"include/cudaTypedefs.h": header})
-    kernels = case.library("libkernels.so", "int cuGreenCtxCreate(); int use(){return cuGreenCtxCreate();}")
+    kernels = case.library("libkernels.so", f"int {symbol}(); int use(){{return {symbol}();}}")
     code = "import ctypes; ctypes.CDLL(__path__[0] + '/libkernels.so')"
     answer = case.install("kernels", "1.0", {"kernels/__init__.py": code, "kernels/libkernels.so": kernels}).doctor()
     assert ("kernels" in answer["not_loaded"], answer["ok"]) == (not is_fault, not is_fault)

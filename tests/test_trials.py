@@ -39,6 +39,11 @@ class Shelf(Case):
         return json.loads(result.stdout)
 
 
+def offer_extra(info):
+    metadata = info / "METADATA"
+    metadata.write_text(metadata.read_text().replace("Requires-Dist", "Provides-Extra: all\nRequires-Dist"))
+
+
 @pytest.fixture
 def shelf(machine, env, pypi, tmp_path):
     machine.environ["XDG_CACHE_HOME"] = str(tmp_path / "cache")
@@ -103,8 +108,7 @@ def test_a_module_that_nobody_requires_comes_from_the_recipes_or_an_extra_and_ne
         shelf.index.add("setuptools", version, files)
     shelf.release("old", "1.0", "import pkg_resources", installed=True).release("plots", "1.0").release("stranger", "1")
     shelf.release("app", "1.0", "import plots", ["plots; extra == 'all'"], installed=True)
-    metadata = shelf.site / "app-1.0.dist-info/METADATA"
-    metadata.write_text(metadata.read_text().replace("Requires-Dist", "Provides-Extra: all\nRequires-Dist"))
+    offer_extra(shelf.site / "app-1.0.dist-info")
     shelf.release("careless", "1.0", "import stranger", installed=True)
     answer = shelf.cure("--yes", status=1)
     assert answer["changed"] and {"setuptools-81.0", "plots-1.0"} <= {*shelf.versions()}
@@ -125,6 +129,36 @@ def test_a_dependent_that_follows_must_load_too(shelf):
     assert not shelf.cure("--yes", status=1)["changed"]
 
 
+def test_no_trial_takes_a_strangers_package_for_a_private_one(shelf):
+    mark = shelf.folder / "ran"
+    for name in ("ours", "plots", "part"):
+        shelf.release(name, "0.1", f"open({str(mark)!r}, 'w')")
+    shelf.release("old", "1.0", WANTS_GONE, ["base"], "2025-07-01", installed=True)
+    for name, code, needs in (
+        ("ours", "", "base>=5"),
+        ("app", "import plots", "plots; extra == 'all'"),
+        ("lib", "import part", "part"),
+    ):
+        shelf.install(name, "2.0", {f"{name}/__init__.py": code}, [needs])
+        (shelf.site / f"{name}-2.0.dist-info/direct_url.json").unlink()
+    offer_extra(shelf.site / "app-2.0.dist-info")
+    assert not shelf.cure("--yes", status=1)["changed"] and not mark.exists()
+
+
+def test_a_trial_reads_the_pth_files_of_its_releases(shelf):
+    shelf.index.add("setuptools", "81.0", {"shim.pth": "shim", "shim/pkg_resources.py": ""})
+    shelf.release("old", "1.0", "import pkg_resources", installed=True)
+    assert shelf.cure("--yes")["cure"] == {"setuptools": "81.0"}
+
+
+def test_a_logged_import_that_fails_further_in_is_cured_there_even_if_its_line_has_moved(shelf):
+    shelf.release("ext", "1.0", installed=True, core="1 / 0").release("ext", "1.1", core="")
+    shelf.release("tool", "1.0", "\n\ndef work():\n    import ext.core", ["ext"], installed=True)
+    frame = '  File "/other/site-packages/tool/__init__.py", line 2, in work\n    import ext.core'
+    (log := shelf.folder / "log").write_text(f"Traceback (most recent call last):\n{frame}\nImportError: broken\n")
+    assert shelf.cure("--yes", "--error", log)["cure"] == {"ext": "1.1"}
+
+
 def test_a_requirement_in_the_message_is_tried(shelf):
     checking = "import speed\nif not speed.new:\n    raise ImportError('This requires `Speed>=2.0`')"
     shelf.release("speed", "1.0", "new = 0", installed=True).release("speed", "2.0", "new = 1")
@@ -133,7 +167,7 @@ def test_a_requirement_in_the_message_is_tried(shelf):
 
 def test_an_import_inside_a_function_is_cured_on_either_side(shelf):
     shelf.release("tool", "1.0", f"def work():\n    {WANTS_GONE}", ["base"], "2025-07-01", installed=True)
-    shelf.release("tool", "1.1", "def work():\n    pass", ["base"])
+    shelf.release("tool", "1.1", f"def work():\n  try:\n    {WANTS_GONE}\n  except ImportError: pass", ["base"])
     command, log = ("python", "-c", "import tool; tool.work()"), shelf.folder / "log"
     log.write_text(subprocess.run([shelf.env / "bin/python", *command[1:]], capture_output=True, text=True).stderr)
     said = shelf.machine.gpuenv("doctor", "--env", shelf.env, "--error", log, status=1).stdout
@@ -146,6 +180,7 @@ def test_an_import_inside_a_function_is_cured_on_either_side(shelf):
 def test_a_package_whose_code_is_gone_is_installed_again(shelf):
     shelf.release("app", "1.0", installed=True, part="").release("app", "0.9")
     shelf.release("shared", "1.0", installed=True, part="")
+    shelf.install("libs", "1.0", {"shared/__init__.py": "", "shared/lib/libone.so.1": ""})
     for file in ("app/__init__.py", "app/part.py", "shared/__init__.py"):  # The folder still imports.
         (shelf.site / file).unlink()
     answer = shelf.cure("--yes")

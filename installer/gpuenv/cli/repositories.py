@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gpuenv.textfiles import read_toml
 from gpuenv.wording import some_of
 
 _FILES = ("pyproject.toml", "pylock.toml", "environment.yml", "environment.yaml", "requirements.txt", "setup.py")
+_FOR_MAINTAINERS = re.compile("dev|docs?\\b|test|lint|ci\\b")
 _TOOLS = ("uv", "poetry")
 _STILL_WORKED_ON = timedelta(days=90)
 
@@ -20,7 +22,7 @@ def files_in(folder: Path) -> list[str]:
     """Those that say what it needs, the most telling first."""
     usual = [name for name in _FILES if os.path.isfile(folder / name)]
     further = _further_lists(folder)
-    return further if not usual and len(further) == 1 else usual
+    return further if not usual and len(further) == 1 and not _FOR_MAINTAINERS.search(further[0]) else usual
 
 
 def _further_lists(folder: Path) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from html.parser import HTMLParser
 from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpuenv.urls import file_name
 
@@ -22,9 +22,12 @@ class ListedFile(NamedTuple):
     uploaded: str = ""
     """The day, where the index tells it."""
 
-    def is_offered_for(self, python: str) -> bool:
-        """Raises a ValueError where its range of Pythons cannot be read."""
-        return not self.is_yanked and SpecifierSet(self.requires_python).contains(python, prereleases=True)
+    def allows(self, python: str) -> bool:
+        """Installers pass over a range that they cannot read, such as `>=3.6.*`."""
+        try:
+            return SpecifierSet(self.requires_python).contains(python, prereleases=True)
+        except InvalidSpecifier:
+            return True
 
 
 class _Links(HTMLParser):

@@ -63,7 +63,7 @@ def read_releases(page: str, python: str) -> list[Release]:
 
 def _is_usable_wheel(file: ListedFile, python: str) -> bool:
     """The platform is left to uv."""
-    if not file.name.endswith(".whl") or not file.is_offered_for(python):
+    if file.is_yanked or not file.name.endswith(".whl") or not file.allows(python):
         return False
     own = "cp" + "".join(python.split(".")[:2])
     tags = parse_wheel_filename(file.name)[3]

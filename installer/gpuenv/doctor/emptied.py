@@ -27,10 +27,10 @@ def emptied(inspection: Inspection) -> Iterator[Problem]:
 
 
 def deleted(inspection: Inspection) -> Iterator[Problem]:
-    """Packages that are listed as installed, and have no code left. What is left of the folder may even import."""
+    """Packages that are listed as installed, and whose code is gone. What is left of the folder may even import."""
     for name, dist in inspection.environment.distributions.items():
         if not inspection.environment.conda_owns(name) and (folder := deleted_package(dist, is_public)):
-            evidence = (f"none of its code is left in {folder}",)
+            evidence = (f"{folder} lacks its __init__.py, and most of its code",)
             yield _damaged(inspection, dist, f"{name} {dist.version} has lost its files", evidence, ())
 
 

@@ -30,18 +30,28 @@ def emptied_files(distributions: Collection[Distribution], names: Iterable[str] 
 
 
 def deleted_package(dist: Distribution, is_public: Callable[[str], bool]) -> Path | None:
-    """The folder of a package whose code is gone, as after uninstalling another wheel that had the same files.
+    """The folder of a package whose code is mostly gone, as after uninstalling another wheel that had the same files.
 
     Its `__init__.py` alone is no sign: the packages of a shared folder all list one, and work without it.
     """
     for name in filter(is_public, _TOP_PACKAGE.findall("\n".join(dist.record))):
         folder = Path(dist.info.parent, name)
-        if (folder / "__init__.py").exists() or (folder / "__init__.pyc").exists():
+        if not _is_gone(folder / "__init__.py") or not _is_gone(folder / "__init__.pyc"):
             continue
-        code = [file for file in dist.files(f"{name}/") if file.suffix in (".py", ".so", ".pyd")]
-        if not any(file.exists() for file in code if file.is_relative_to(folder)):
+        files = (file for file in dist.files(f"{name}/") if file.is_relative_to(folder))
+        code = [file for file in files if file.suffix in (".py", ".so", ".pyd") and file.name != "__init__.py"]
+        if 2 * sum(map(_is_gone, code)) > len(code):
             return folder
     return None
+
+
+def _is_gone(file: Path) -> bool:
+    """One in a folder that cannot be read may well be there."""
+    try:
+        file.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _short_files(dist: Distribution) -> Iterator[tuple[str, int]]:

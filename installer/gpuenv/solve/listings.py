@@ -36,7 +36,7 @@ class Listings:
         """The newest wheel there that fits. Raises a GpuenvError if the index cannot be reached."""
         offers = [
             wheel
-            for wheel in self._wheels(index, requested.name, target)
+            for wheel in self._wheels(index, requested.name, target, requested.specifier.startswith("=="))
             if within(str(wheel.version), requested.specifier) and tag_fits(wheel.version.local or "", stack)
         ]
         return max(offers, key=lambda offer: (not offer.version.is_prerelease, offer.version), default=None)
@@ -49,12 +49,13 @@ class Listings:
         """For any system at all. A login page has none."""
         return any(file.name.endswith(".whl") for file in self._files(index, name))
 
-    def _wheels(self, index: str, name: str, target: WheelTarget) -> list[PrebuiltWheel]:
+    def _wheels(self, index: str, name: str, target: WheelTarget, is_pinned: bool = False) -> list[PrebuiltWheel]:
+        """A yanked one is for those who pin it."""
         wheels = []
-        for file in self._files(index, name):
+        for file in (file for file in self._files(index, name) if is_pinned or not file.is_yanked):
             with contextlib.suppress(ValueError):
                 found, version, _, tags = parse_wheel_filename(file.name)
-                if found == name and target.accepts(tags) and file.is_offered_for(target.python):
+                if found == name and target.accepts(tags) and file.allows(target.python):
                     wheels.append(PrebuiltWheel(version, urljoin(revealed(_page_of(index, name)), file.link)))
         return wheels
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,14 +14,15 @@ from gpuenv.versions import at_least, numbers
 _HEADER = "cudaTypedefs.h"
 # PFN_cuGreenCtxCreate_v12040 came with CUDA 12.4.
 _TYPEDEF = re.compile(r"\bPFN_(cu[A-Za-z0-9]+)_v(\d+)")
+_PER_THREAD = re.compile("_pt(sz|ds)$")
 
 
 def too_new(missing: str, library: Path, inspection: Inspection) -> Misfit | None:
     """The loader names only the first symbol that it misses, and the driver must have the library's newest."""
-    driver, first = inspection.host.nvidia_driver, _first_releases(inspection)
+    driver, known = inspection.host.nvidia_driver, _releases_by_symbol(inspection)
     with open_elf(library) as elf:
         symbols = [missing, *(elf.undefined() if elf else ())]
-    dated = {symbol: first[base] for symbol in symbols if (base := symbol.partition("_")[0]) in first}
+    dated = {symbol: known[plain] for symbol in symbols if (plain := _PER_THREAD.sub("", symbol)) in known}
     if not driver or not driver.cuda or missing not in dated:
         return None
     newest = max(dated, key=lambda symbol: numbers(dated[symbol]))
@@ -30,13 +32,18 @@ def too_new(missing: str, library: Path, inspection: Inspection) -> Misfit | Non
     return Misfit("driver", text, f"an NVIDIA driver for CUDA {dated[newest]} or newer")
 
 
-def _first_releases(inspection: Inspection) -> dict[str, str]:
-    found: list[tuple[str, str]] = []
+def _releases_by_symbol(inspection: Inspection) -> dict[str, str]:
+    """A function's second form is exported as NAME_v2, and so on."""
+    forms: dict[str, set[int]] = defaultdict(set)
     for header in _headers(inspection):
         with contextlib.suppress(OSError):
-            found += _TYPEDEF.findall(header.read_text(errors="replace"))
-    newest_first = sorted(((int(number), name) for name, number in found), reverse=True)
-    return {name: f"{number // 1000}.{number % 1000 // 10}" for number, name in newest_first}
+            for name, number in _TYPEDEF.findall(header.read_text(errors="replace")):
+                forms[name].add(int(number))
+    releases = {}
+    for name, found in forms.items():
+        for place, number in enumerate(sorted(found), 1):
+            releases[name if place == 1 else f"{name}_v{place}"] = f"{number // 1000}.{number % 1000 // 10}"
+    return releases
 
 
 def _headers(inspection: Inspection) -> Iterator[Path]:

@@ -169,10 +169,17 @@ def _retry(diagnosis: Diagnosis, inspection: Inspection, owners: Owners, runner:
     if not (again := _outcome_of(probe, diagnosis, inspection, owners, runner, progress)):
         return
     if not own and again not in diagnosis.failures:
-        chain = (quoted,) if quoted else again.chain
-        diagnosis.failures.append(replace(again, chain=chain, quoted=quoted, is_from_a_log=True))
+        diagnosis.failures.append(_as_logged(again, quoted))
     elif own and again.signature == own.signature:
         diagnosis.failures[diagnosis.failures.index(own)] = replace(own, probe=again.probe, step=again.step)
+
+
+def _as_logged(again: Failure, quoted: str | None) -> Failure:
+    """The repeated statement leaves out the package that it was taken from."""
+    if not quoted:
+        return replace(again, is_from_a_log=True)
+    entered = (name for name in again.chain if name not in (quoted, again.lacking))
+    return replace(again, chain=(quoted, *entered), quoted=quoted, is_from_a_log=True)
 
 
 def _outcome_of(

@@ -38,7 +38,7 @@ def provider_of(failure: Failure, inspection: Inspection) -> Requirement | None:
 
 
 def _extras_named(module: str, importer: str | None, inspection: Inspection) -> list[Requirement]:
-    if not module or not importer:
+    if not module or not importer or is_fixed(importer, inspection):
         return []
     dist = inspection.distributions[importer]
     optional = dist.requirements(inspection.prefix.python or "", dist.extras)

@@ -1,9 +1,11 @@
 """The import that a traceback shows, as a probe. Only names are taken from a log, and never code."""
 
+import ast
+import contextlib
 import keyword
-import linecache
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from gpuenv.doctor.loading.modules import Owners, module_at
 from gpuenv.doctor.loading.probes import Probe, Step
@@ -36,12 +38,20 @@ def author_of_retry(trace: Trace, owners: Owners) -> str | None:
 
 
 def is_outdated(trace: Trace, dist: Distribution) -> bool:
-    """Whether the log's last frame is from another release than this one: its line is not there."""
+    """Whether the installed release has dropped the import in the log's last frame, or now expects it to fail."""
     last = trace.frames[-1]
-    files = (file for file in dist.files(".py") if module_at(file.as_posix()) == module_at(last.file))
-    return bool(module_at(last.file)) and all(
-        linecache.getline(str(file), last.line).strip() != last.source for file in files
-    )
+    files = [file for file in dist.files(".py") if module_at(file.as_posix()) == module_at(last.file)]
+    with contextlib.suppress(OSError, SyntaxError, ValueError):
+        return bool(module_at(last.file)) and not any(_imports_unguarded(file, last.source) for file in files)
+    return False
+
+
+def _imports_unguarded(file: Path, statement: str) -> bool:
+    source = file.read_bytes()
+    nodes, lines = list(ast.walk(ast.parse(source))), source.splitlines()
+    guarded = {part for node in nodes if isinstance(node, ast.Try) and node.handlers for part in node.body}
+    imports = (node for node in nodes if isinstance(node, (ast.Import, ast.ImportFrom)) and node not in guarded)
+    return any(lines[node.lineno - 1].strip() == statement.encode() for node in imports)
 
 
 def _is_name(word: str) -> bool:

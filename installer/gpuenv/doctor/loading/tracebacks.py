@@ -13,7 +13,7 @@ _PREFIX = re.compile(r"(?m)^(?:(?:\[rank\d+\]:|\([\w ]+ pid=\d+\)|ERROR [\d-]+ [
 _START = re.compile(r"Traceback \(most recent call last\):?\s*$|Fatal Python error: |Windows fatal exception: ")
 _CRASH = re.compile("Fatal Python error: |Windows fatal exception: ")
 _CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
-_FRAME = re.compile(r'\s*File "([^"]+)", line (\d{1,9}),? in (\S+)|\s*File (\S+):(\d{1,9})(?:, in (\S+))?')
+_FRAME = re.compile(r'\s*File "([^"]+)", line \d+,? in (\S+)|\s*File (\S+):\d+(?:, in (\S+))?')
 _WARNING = re.compile(r"(?m)^\S.*?:\d+: \w*Warning: .*(?:\n  .*)?")
 _COMPLAINT = re.compile(r"(?i)error|fatal|cannot|could not|fail|undefined|no such")
 # A launcher's own traceback, which follows that of the worker that failed.
@@ -33,7 +33,6 @@ _MISSING = (
 
 class Frame(NamedTuple):
     file: str
-    line: int
     function: str
     source: str = ""
 
@@ -117,7 +116,7 @@ def _block(lines: list[str]) -> _Block:
     in_frame = False
     for line in lines:
         if found := _FRAME.match(line):
-            block.frames.append(_frame(found))
+            block.frames.append(Frame((found[1] or found[3]).replace("\\", "/"), found[2] or found[4] or "<module>"))
         elif in_frame and line.startswith((" ", "--")):
             _note_source(block.frames, line)
             continue
@@ -125,12 +124,6 @@ def _block(lines: list[str]) -> _Block:
             block.errors.append(line.strip())
         in_frame = bool(found)
     return block
-
-
-def _frame(found: re.Match[str]) -> Frame:
-    """As Python writes it, or as IPython does."""
-    file, line, function = found.group(1, 2, 3) if found[1] else found.group(4, 5, 6)
-    return Frame(file.replace("\\", "/"), int(line), function or "<module>")
 
 
 def _note_source(frames: list[Frame], line: str) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuenv.clients.uv import Unreachable
@@ -40,12 +40,19 @@ class Bench:
     """`command` is the user's, if they have agreed to its being run again."""
 
     def __init__(
-        self, inspection: Inspection, diagnosis: Diagnosis, command: Sequence[str], runner: Runner, progress: Progress
+        self,
+        inspection: Inspection,
+        diagnosis: Diagnosis,
+        command: Sequence[str],
+        runner: Runner,
+        progress: Progress,
+        is_public: Callable[[str], bool],
     ) -> None:
         self.tried: list[Tried] = []
         self.accepted: dict[str, str] = {}
         """The releases that cure the failures so far. Every later trial includes them."""
         self._inspection, self._command, self._runner, self._progress = inspection, command, runner, progress
+        self._is_public = is_public
         self._loaded, self._must_load = diagnosis.loaded, list(diagnosis.loaded)
         self._before = self._by_kind(examine(inspection))
         self.remaining = set(self._before)
@@ -95,7 +102,8 @@ class Bench:
 
     @contextlib.contextmanager
     def _overlay(self, pins: Pins) -> Iterator[tuple[Overlay, Inspection]]:
-        with overlay_with(self.accepted | dict(pins), self._inspection, self._runner.folder) as overlay:
+        wanted = self.accepted | dict(pins)
+        with overlay_with(wanted, self._inspection, self._runner.folder, self._is_public) as overlay:
             yield overlay, overlay.applied_to(self._inspection)
 
     def _attempt(self, failure: Failure, pins: Pins) -> Verdict:

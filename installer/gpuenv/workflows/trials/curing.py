@@ -49,7 +49,7 @@ def cure_by_trial(inspection: Inspection, diagnosis: Diagnosis, command: Sequenc
         inspection, Releases(inspection.prefix.path, inspection.situation.environ, inspection.prefix.python or "")
     )
     with running_in(inspection) as runner:
-        bench = Bench(inspection, diagnosis, command, runner, progress)
+        bench = Bench(inspection, diagnosis, command, runner, progress, lines.is_public)
         from_files = set(bench.remaining)
         for problem, failure in pending.items():
             progress.step(f"Trying other releases for {failure.what}, beside the environment: at most {LIMIT} trials")
@@ -70,7 +70,7 @@ def _pending(diagnosis: Diagnosis, inspection: Inspection, has_command: bool) ->
 
 
 def _cure(failure: Failure, inspection: Inspection, lines: Lines, bench: Bench) -> bool:
-    for pins in (*_without_another_release(failure, inspection, bench), *lines.providing(failure)):
+    for pins in (*_without_another_release(failure, inspection, lines, bench), *lines.providing(failure)):
         if _passes(failure, pins, bench) and bench.accept(failure, pins):
             return True
     return _search(failure, lines.for_failure(failure), bench) or _by_neighbours(failure, lines, bench)
@@ -87,9 +87,9 @@ def _by_neighbours(failure: Failure, lines: Lines, bench: Bench) -> bool:
     return _search(failure, guilty, bench) or (verdict.outcome == "cured" and bench.accept(failure, together))
 
 
-def _without_another_release(failure: Failure, inspection: Inspection, bench: Bench) -> list[Pins]:
+def _without_another_release(failure: Failure, inspection: Inspection, lines: Lines, bench: Bench) -> list[Pins]:
     """An earlier cure may cure this too. So may giving the packages what they say that they require."""
-    names = movable(failure.chain, inspection)
+    names = list(filter(lines.is_public, failure.chain))
     unmet = follow(map(Requirement, names), inspection.distributions, inspection.prefix.python or "")[1]
     as_installed = tuple((name, bench.accepted.get(name, inspection.distributions[name].version)) for name in names)
     return [*([()] if bench.accepted else []), *([as_installed] if unmet else [])]
@@ -114,6 +114,8 @@ def _what_was_tried(free: Sequence[str], tried: Sequence[Tried], is_spent: bool)
         return f"No cure was found within the limit of {LIMIT} trials, of {some_of(names)}."
     if tried:
         return f"No release that was tried cures it: {counted(len(tried), 'trial')} of {some_of(names)}."
+    if not free:
+        return "The index has nothing that may be tried."
     return f"No release cures it: the index has no other wheel of {some_of(free)} that may be tried."
 
 

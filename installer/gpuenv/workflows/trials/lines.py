@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from gpuenv.clients.release_dates import Release, Releases
 from gpuenv.doctor.loading.failures import Failure
 from gpuenv.doctor.loading.movable import movable, provider_of
-from gpuenv.environment.distributions import normalise
+from gpuenv.environment.distributions import name_of, normalise
 from gpuenv.facts.inspection import Inspection
 from gpuenv.workflows.trials.search import Line, Pins
 
@@ -38,6 +38,9 @@ class Lines:
         """The newest release that should have the absent module, if one is known."""
         if not (need := provider_of(failure, self._inspection)):
             return []
+        is_by_recipe = need.name in (name_of(known.requirement) for known in self._inspection.recipes.module.values())
+        if not is_by_recipe and not self.is_public(failure.raiser):
+            return []
         fitting = (one.version for one in reversed(self._usable(need.name)) if one.version in need.specifier)
         return [((need.name, str(version)),) for version in itertools.islice(fitting, 1)]
 
@@ -49,6 +52,10 @@ class Lines:
         names = dict.fromkeys(normalise(need.name) for need in needs)
         lines = (self._back(name, failure.raiser) for name in names if name not in failure.involved)
         return [line for line in lines if line.dated is not None]
+
+    def is_public(self, name: str | None) -> bool:
+        """Whether it may move, and came from this index. A private package's names may be a stranger's there."""
+        return bool(name and movable([name], self._inspection) and self._installed(name))
 
     def _installed(self, name: str | None) -> Release | None:
         """None for a package that the index does not list at this release, and so may be a stranger's there."""

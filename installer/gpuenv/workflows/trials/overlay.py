@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +25,8 @@ from gpuenv.rules.ranges import within
 from gpuenv.workflows.trials.lines import users_limits
 
 _STUB_MARK = "gpuenv-stub"
+# Python reads none in a folder of PYTHONPATH, and setuptools provides distutils through one.
+_READ_PTH_FILES = "import os, site; site.addsitedir(os.path.dirname(__file__))"
 
 
 class Overlay(NamedTuple):
@@ -42,8 +44,13 @@ class Overlay(NamedTuple):
 
 
 @contextlib.contextmanager
-def overlay_with(pins: Mapping[str, str], inspection: Inspection, scratch: Path) -> Iterator[Overlay]:
-    """These releases, and what they need that is not installed. Only wheels are taken, so nothing is built."""
+def overlay_with(
+    pins: Mapping[str, str], inspection: Inspection, scratch: Path, may_follow: Callable[[str], bool]
+) -> Iterator[Overlay]:
+    """These releases, and what they need that is not installed. Only wheels are taken, so nothing is built.
+
+    A package whose requirement they break takes a release that accepts them, if it may follow.
+    """
     with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as name:
         folder, prefix = Path(name), inspection.prefix
         site = site_for(folder, prefix.python or "")
@@ -52,7 +59,7 @@ def overlay_with(pins: Mapping[str, str], inspection: Inspection, scratch: Path)
         installed = [dist for dist in inspection.distributions.values() if within(dist.version, ">=0.dev0")]
         for dist in installed:
             _write_stub(site, dist, is_fixed(dist.name, inspection))
-        following = [dist.name for dist in installed if dist.name not in pins and _must_follow(dist, pins, inspection)]
+        following = [dist.name for dist in installed if _objects_to(pins, dist, inspection) and may_follow(dist.name)]
         limits = _limits(installed, {*pins, *following}, inspection)
         (folder / "limits.txt").write_text("".join(f"{line}\n" for line in limits))
         wanted = [*(f"{name}=={version}" for name, version in pins.items()), *following]
@@ -61,6 +68,8 @@ def overlay_with(pins: Mapping[str, str], inspection: Inspection, scratch: Path)
         for mark in list(site.glob(f"*/{_STUB_MARK}")):
             shutil.rmtree(mark.parent)
         _link_libraries(site, inspection)
+        if any(site.glob("*.pth")):
+            (site / "sitecustomize.py").write_text(_READ_PTH_FILES)
         yield Overlay(site, read_distributions(site))
 
 
@@ -76,10 +85,9 @@ def _write_stub(site: Path, dist: Distribution, is_settled: bool) -> None:
         (info / name).write_text(text, encoding="utf-8")
 
 
-def _must_follow(dist: Distribution, pins: Mapping[str, str], inspection: Inspection) -> bool:
-    """Whether a pin breaks a requirement of this package, which may then take a release that accepts it."""
+def _objects_to(pins: Mapping[str, str], dist: Distribution, inspection: Inspection) -> bool:
     needs = (need for need in _met_requirements(dist, inspection) if normalise(need.name) in pins)
-    return any(not allows(need, pins[normalise(need.name)]) for need in needs) and not is_fixed(dist.name, inspection)
+    return dist.name not in pins and any(not allows(need, pins[normalise(need.name)]) for need in needs)
 
 
 def _limits(installed: list[Distribution], moving: Collection[str], inspection: Inspection) -> Iterator[str]:
