@@ -17,6 +17,7 @@ from gpuenv.doctor.loading.tracebacks import Missing, read_trace
 from gpuenv.environment.distributions import Distribution
 from support.cases import Case
 from support.machines import files_of
+from support.tools import check, run
 from support.wheels import torch_files
 
 TORCH = "2.14.1+cu126"
@@ -202,6 +203,41 @@ def test_the_users_command_runs_once_and_its_log_is_retried(case):
     (finding,) = case.doctor("--error", log)["alarms"]
     assert finding["summary"].startswith("`from lazy import Pipeline` fails") and finding["explains_error"]
     assert runs.read_text() == "x" and case.doctor("--quick", "--error", log)["alarms"] == []
+
+
+@pytest.mark.parametrize(("module", "hidden"), [("words", "words 1.0"), ("colorsys", "Python's own colorsys")])
+def test_a_file_beside_the_program_that_hides_a_module_is_named(case, module, hidden):
+    case.package("words", "ONE_THIRD = 1").package("uses", f"from {module} import ONE_THIRD")
+    (script := case.folder / "app.py").write_text("import uses")
+    (case.folder / f"{module}.py").touch()
+    (log := case.folder / "log").write_text(run(case.env / "bin/python", script).stderr)
+    for complaint in (("--", "python", script), ("--error", log)):
+        (finding,) = case.doctor(*complaint)["alarms"]
+        assert finding["summary"].endswith(f"{module}.py hides {hidden}") and finding["remedy"] == "Rename that file."
+
+
+def test_a_default_backend_is_missed_only_where_there_is_no_other(case):
+    assert len(case.package("keras", "import tensorflow").doctor()["alarms"]) == 1
+    assert "KERAS_BACKEND" in case.package("jax").doctor()["not_loaded"]["keras"]
+
+
+def test_a_library_that_is_cut_short_is_damaged_and_a_stripped_one_is_not(case):
+    library = case.library("libwork.so", "int work(){return 0;}", "-g")
+    case.install("native", "1.0", {"native/__init__.py": "", "native/libwork.so": library})
+    installed, record = case.site / "native/libwork.so", case.site / "native-1.0.dist-info/RECORD"
+    record.write_text(f"native/__init__.py,,0\nnative/libwork.so,,{library.stat().st_size}\n")
+    installed.unlink()  # It may be a link into uv's cache.
+    check("strip", library, "-o", installed)
+    assert installed.stat().st_size < library.stat().st_size and case.doctor()["alarms"] == []
+    installed.write_bytes(library.read_bytes()[:5000])
+    assert [finding["id"] for finding in case.doctor()["alarms"]] == ["package-damaged"]
+
+
+def test_a_gpu_wheel_that_has_lost_a_library_is_damaged_without_torch_too(case):
+    case.install("nvidia-cusolver-cu12", "11.7", {"nvidia/cusolver/lib/libcusolver.so.11": ""})
+    assert "package-damaged" not in case.findings()
+    (case.site / "nvidia/cusolver/lib/libcusolver.so.11").unlink()
+    assert case.findings()["package-damaged"]["summary"] == "nvidia-cusolver-cu12 has lost files"
 
 
 def test_a_command_that_works_or_fails_by_itself_blames_no_package(case):

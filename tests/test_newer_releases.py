@@ -82,6 +82,21 @@ def test_a_wheel_that_the_audit_rejects_gives_way_and_is_remembered(card, env, t
     assert any("not 1.1: it is built for CUDA 11" in reason for reason in again["reasons"])
 
 
+@pytest.mark.downloads
+def test_fix_does_not_settle_for_the_release_that_it_has_found_unfit(card, env, index, tmp_path):
+    index.add_torch("2.16.0+cu132")
+    card.gpuenv("install", "--env", env, "--index-url", index.url, "--no-launch")
+    with DatedIndex(tmp_path / "hashed") as hashed:
+        for version, runtime in (("0.17.0", "libcudart.so.13"), ("0.18.0", "libcudart.so.11.0")):
+            files = {"torchao/__init__.py": "", "torchao/libcore.so": library(tmp_path, [runtime])}
+            hashed.add("torchao", version, files, tag=LINUX)
+        card.environ |= {"UV_INDEX": hashed.url, "XDG_CACHE_HOME": str(tmp_path / "cache")}
+        card.gpuenv("add", "--env", env, "torchao", "--force", "--no-launch", status=None)
+        assert versions(env)["torchao"] == "0.18.0"
+        card.gpuenv("fix", "--env", env, "--yes", "--quick", "--no-launch", status=None)
+    assert versions(env)["torchao"] == "0.17.0"
+
+
 def test_flash_attn_gets_the_wheel_for_torchs_cxx_abi():
     for release, abi in (("2.6.0+cu126", "TRUE"), ("2.6.0+cu124", "FALSE")):
         stack = Stack.of(next(build for build in FRAMEWORK.builds("cuda", "x86_64", RECIPES) if build.label == release))

@@ -83,6 +83,17 @@ def test_a_release_that_breaks_another_package_is_no_cure(shelf):
     assert not answer["changed"] and files_of(shelf.env) == before
 
 
+def test_a_rule_that_moves_the_failing_package_goes_before_its_trials(shelf):
+    shelf.machine.add_nvidia("card", 0x2684, 89).nvidia_driver("595.45")
+    shelf.release("jax", "0.4.23", WANTS_GONE, ["base"], installed=True).release("jax", "0.4.24", "", ["base"])
+    shelf.release("jax", "0.10.2", "", ['jax-cuda13-plugin; extra == "cuda13"']).index.add(
+        "jax-cuda13-plugin", "0.10.2"
+    )
+    answer = shelf.cure("--pypi-only", status=1)
+    assert {"pins": {"jax": "0.4.24"}, "outcome": "cured", "detail": "passes"} in answer["trials"]
+    assert answer["cure"] == {} and any("jax[cuda13]" in line for line in answer["requirements"])
+
+
 def test_the_framework_never_moves(shelf):
     shelf.release("torch", "2.13.0", "Gone = 1").release("torch", "2.14.1")
     shelf.torch("2.14.1+cpu").release("old", "1.0", "from torch import Gone", ["torch"], installed=True)
@@ -121,6 +132,13 @@ def test_a_package_that_refuses_its_caller_goes_back_to_its_date_and_dependents_
     shelf.release("images", "1.0", "", ["arrays"]).release("images", "2.0", "", ["arrays>=2"], installed=True)
     shelf.release("old", "1.0", "import arrays; arrays.kinds", ["arrays", "images"], "2022-06-01", installed=True)
     assert shelf.cure("--yes")["cure"] == {"arrays": "1.0", "images": "1.0"}
+
+
+def test_a_release_may_take_its_dependencies_past_what_they_allow_today(shelf):
+    shelf.release("server", "1.0", installed=True).release("server", "2.0")
+    shelf.release("web", "1.0", "", ["server<2"], installed=True).release("web", "2.0", "", ["server"])
+    shelf.release("app", "1.0", "1 / 0", ["web"], installed=True).release("app", "2.0", "", ["web>=2", "server>=2"])
+    assert shelf.cure("--yes")["cure"] == {"app": "2.0", "server": "2.0", "web": "2.0"}
 
 
 def test_a_dependent_that_follows_must_load_too(shelf):

@@ -209,6 +209,8 @@ class Excuse(Entry):
     wants: str
     messages: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    beside: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

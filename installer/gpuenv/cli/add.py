@@ -2,6 +2,7 @@ import argparse
 import os
 import sys
 from dataclasses import replace
+from functools import partial
 
 from packaging.requirements import Requirement
 
@@ -115,7 +116,8 @@ def _add(plan: Plan, situation: Situation, system: System, options: argparse.Nam
         print_plan(plan, sys.stderr, in_full=False)
     warn(*plan.notes.warnings)
     with showing_progress() as progress:
-        change = carry_out_or_refit(plan, situation, system, progress, "add")
+        planner = partial(plan_addition, depth="resolved", progress=progress)
+        change = carry_out_or_refit(plan, situation, system, progress, "add", planner)
     plan = change.plan
     stages = aimed_stages(ready_stages(change, options, verifies=brings_gpu_code), flags_naming_it(options))
     warn(*change.warnings)

@@ -28,6 +28,7 @@ from gpuenv.doctor.examination import examine, inspect
 from gpuenv.doctor.loading.diagnosis import Complaint, Diagnosis, load
 from gpuenv.environment.prefix import check_installable, read_prefix
 from gpuenv.environment.system_pythons import refuse_if_externally_managed
+from gpuenv.errors import Conflict
 from gpuenv.facts.inspection import Inspection
 from gpuenv.facts.situation import Situation
 from gpuenv.host.system import System
@@ -35,10 +36,12 @@ from gpuenv.model.goal import Goal
 from gpuenv.model.intent import Intent
 from gpuenv.model.problem import Problem, has_errors
 from gpuenv.plan.model import Plan
+from gpuenv.solve.search import Depth
 from gpuenv.verify.model import StageResult, all_passed
-from gpuenv.workflows.changing import carry_out, verify_change
+from gpuenv.workflows.changing import verify_change
 from gpuenv.workflows.fixing import diagnose_again, faults_in, plan_fix, replaces_the_framework
 from gpuenv.workflows.gathering import gather
+from gpuenv.workflows.refitting import carry_out_or_refit
 from gpuenv.workflows.trials.curing import Trials, can_be_tried
 
 
@@ -109,7 +112,7 @@ class _Fixer:
         with showing_progress() as progress:
             diagnosis = load(inspection, examine(inspection), self._complaint, progress)
         trials, problems = self._trials(inspection, diagnosis), faults_in(diagnosis)
-        plan = plan_fix(inspection, problems, trials, "offline" if options.dry_run else "resolved")
+        plan, trials = self._plan(inspection, problems, trials)
         told = self._tell(problems, trials)
         done = _Round(told, told, trials, plan)
         if not plan:
@@ -121,6 +124,17 @@ class _Fixer:
         if not options.dry_run and (options.yes or confirmed("Apply this plan?")):
             self._repair(done, plan, situation, diagnosis)
         return done
+
+    def _plan(self, inspection: Inspection, problems: list[Problem], trials: Trials) -> tuple[Plan | None, Trials]:
+        """Where a rule moves what the trials stood on, it goes first. The next round tries again."""
+        depth: Depth = "offline" if self._options.dry_run else "resolved"
+        try:
+            return plan_fix(inspection, problems, trials, depth), trials
+        except Conflict:
+            if not trials.pins or not any(problem.repair and problem not in trials.cured for problem in problems):
+                raise
+        untried = Trials(tried=trials.tried)
+        return plan_fix(inspection, problems, untried, depth), untried
 
     def _trials(self, inspection: Inspection, diagnosis: Diagnosis) -> Trials:
         failures = [failure for failure in diagnosis.uncured.values() if can_be_tried(failure, inspection)]
@@ -143,10 +157,14 @@ class _Fixer:
         return told
 
     def _repair(self, done: _Round, plan: Plan, situation: Situation, before: Diagnosis) -> None:
+        def planner(doubting: Situation) -> Plan | None:
+            return plan_fix(inspect(doubting, self.system), faults_in(before), done.trials, "resolved")
+
         self._complaint = self._what_to_repeat(before, done.trials)
         with showing_progress() as progress:
-            change = carry_out(plan, situation, self.system, progress, "fix")
-            stages = verify_change(plan, change, "never" if self._options.no_launch else "auto", progress)
+            change = carry_out_or_refit(plan, situation, self.system, progress, "fix", planner)
+            done.plan = change.plan
+            stages = verify_change(change.plan, change, "never" if self._options.no_launch else "auto", progress)
             after = diagnose_again(change, self._complaint, progress)
         warn(*change.warnings)
         stages = [replace(stage, detail=without_advice_to_fix(stage.detail)) for stage in stages]

@@ -1,6 +1,7 @@
 import argparse
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 from gpuenv.cli.availability import refuse_if_unavailable
@@ -43,7 +44,7 @@ from gpuenv.plan.model import Plan
 from gpuenv.wording import some_of
 from gpuenv.workflows.explaining import installed_as, not_installed
 from gpuenv.workflows.gathering import gather
-from gpuenv.workflows.planning import refuse_if_blocked
+from gpuenv.workflows.planning import plan_install, refuse_if_blocked
 from gpuenv.workflows.refitting import carry_out_or_refit
 
 
@@ -168,7 +169,8 @@ def _show_and_ask(plan: Plan, situation: Situation, options: argparse.Namespace)
 
 def _install(plan: Plan, situation: Situation, system: System, options: argparse.Namespace) -> int:
     with showing_progress() as progress:
-        change = carry_out_or_refit(plan, situation, system, progress, "install")
+        planner = partial(plan_install, depth="resolved", progress=progress)
+        change = carry_out_or_refit(plan, situation, system, progress, "install", planner)
         if not change.changed:
             progress.step("Nothing to change")
     stages = aimed_stages(ready_stages(change, options), flags_naming_it(options))

@@ -1,12 +1,14 @@
 """Packages whose files a power cut has emptied, or another package's removal has taken along."""
 
+import os
 import shlex
 from collections.abc import Iterator
 
 from gpuenv.doctor.loading.modules import is_public
-from gpuenv.doctor.packages import reinstalling
+from gpuenv.doctor.packages import framework_needs, reinstalling
 from gpuenv.environment.distributions import Distribution, location_of
 from gpuenv.environment.emptied import deleted_package, emptied_files
+from gpuenv.facts.extensions import libraries_of
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
 from gpuenv.model.problem import BY_FIX, Problem, Repair
@@ -32,6 +34,15 @@ def deleted(inspection: Inspection) -> Iterator[Problem]:
         if not inspection.environment.conda_owns(name) and (folder := deleted_package(dist, is_public)):
             evidence = (f"{folder} lacks its __init__.py, and most of its code",)
             yield _damaged(inspection, dist, f"{name} {dist.version} has lost its files", evidence, ())
+
+
+def lost_gpu_libraries(inspection: Inspection) -> Iterator[Problem]:
+    """Other packages open these only at their first use. The framework's own have a check of their own."""
+    own = inspection.environment.distributions.keys() - framework_needs(inspection)[0]
+    for dist in inspection.named("gpu-stack"):
+        if dist.name in own and (lost := [file for file in libraries_of(dist) if not os.path.exists(file)]):
+            clue = lost[0].name.removeprefix("lib").partition(".")[0]  # As in "Unable to load cuSPARSE".
+            yield _damaged(inspection, dist, f"{dist.name} has lost files", (f"{lost[0]} is missing",), (clue,))
 
 
 def _damaged(
@@ -71,4 +82,4 @@ def _by_hand(inspection: Inspection, dist: Distribution) -> str:
     return f"Run `{command}`, with the index that it came from."
 
 
-CHECKS = (emptied, deleted)
+CHECKS = (emptied, deleted, lost_gpu_libraries)

@@ -10,6 +10,7 @@ from gpuenv.catalog.recipes import Recipes
 from gpuenv.doctor.kernel_choice import libraries_in_a_log
 from gpuenv.doctor.limits import LOG_CHECKS
 from gpuenv.doctor.loading.tracebacks import without_warnings
+from gpuenv.doctor.local_files import hiding_a_module
 from gpuenv.doctor.needed import is_gpu_library, named_by_log
 from gpuenv.facts.extensions import libraries_of
 from gpuenv.facts.inspection import Inspection
@@ -70,15 +71,15 @@ def _names_its_package(log: str, finding: Problem, recipes: Recipes) -> bool:
     return any(re.search(rf"(?:\b|lib){pattern}(?![a-z])", log, re.I) for pattern in patterns)
 
 
-def limits_of_the_machine(log: str, inspection: Inspection) -> list[Problem]:
-    """The settings that the log shows a program to have run into."""
-    return [problem for check in LOG_CHECKS for problem in check(log, inspection)] if log else []
+def outside_the_packages(log: str, inspection: Inspection) -> list[Problem]:
+    """The machine's limits, and the user's own files, that the log shows a program to have run into."""
+    return [problem for check in (*LOG_CHECKS, hiding_a_module) for problem in check(log, inspection)] if log else []
 
 
 def seen_only_in_a_log(log: str, inspection: Inspection, findings: list[Problem]) -> list[Problem]:
     """Faults that could be a choice, until the log shows that they hurt."""
     named = {clue for finding in findings for clue in finding.clues}
-    shown = (*named_by_log(log, inspection), *limits_of_the_machine(log, inspection))
+    shown = (*named_by_log(log, inspection), *outside_the_packages(log, inspection))
     found = [problem for problem in shown if named.isdisjoint(problem.clues)]
     found += _unblamed(libraries_in_a_log(log, inspection), findings)
     for backend in GPU_BACKENDS:

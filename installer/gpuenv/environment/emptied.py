@@ -1,8 +1,10 @@
 """Find the files that are emptied, cut short or deleted, against RECORD."""
 
+import contextlib
 import csv
 import os
 import re
+import struct
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -16,7 +18,7 @@ _TOP_PACKAGE = re.compile(r"^(\w+)/__init__\.py,", re.MULTILINE)
 def emptied_files(distributions: Collection[Distribution], names: Iterable[str] | None = None) -> dict[str, list[Path]]:
     """The damaged files of each distribution that has any, among those of these names.
 
-    A file that the user has edited or stripped is no damage, so only an end at a block's edge counts.
+    An edited or stripped file is no damage, so only an end at a block's edge, or in mid-library, counts.
     """
     wanted = None if names is None else set(names)
     found = {}
@@ -67,8 +69,18 @@ def _short_files(dist: Distribution) -> Iterator[tuple[str, int]]:
         if listed_size(site + path) == int(recorded):
             continue
         size = _size_of(site + path)
-        if size % _BLOCK == 0 and size < int(recorded) and not path.endswith(".pyc"):
+        if 0 <= size < int(recorded) and _is_cut_short(site + path, size):
             yield path, size
+
+
+def _is_cut_short(path: str, size: int) -> bool:
+    """An ELF file ends with its table of sections, even once it is stripped."""
+    if size % _BLOCK == 0:
+        return not path.endswith(".pyc")
+    with contextlib.suppress(OSError, struct.error), open(path, "rb") as stream:
+        magic, table = struct.unpack("<6s34xQ", stream.read(48))
+        return bool(magic == b"\x7fELF\x02\x01" and table >= size)
+    return False
 
 
 def _path_in(line: str) -> str:

@@ -142,9 +142,8 @@ def _pins_without_wheels(solution: Solution, solver: Solver) -> list[str]:
     sources = [package for package in solution.lock.incoming if package.name in pinned and not package.index]
     if context.goal.project or not (names := solver.unlikely_to_build(solution, sources)):
         return []
-    said = (
-        f"Python {major_minor(context.python.version)} has no wheel of the pinned {some_of(names)}, which may not build"
-    )
+    python = major_minor(context.python.version)
+    said = f"Python {python} has no wheel of the pinned {some_of(names)}, which may not build"
     return [said if context.situation.intent.nearest else f"{said}; --nearest takes the next release with a wheel"]
 
 

@@ -54,7 +54,7 @@ def carry_out(plan: Plan, situation: Situation, system: System, progress: Progre
         wanted = {requested.name for requested in plan.workload.roots}
         verdict = audit(after, plan.state, applied.incoming, wanted)
         if verdict.errors and not situation.goal.force:
-            hint = f"The environment is as it was. {_way_on(plan, applied)}"
+            hint = f"The environment is as it was. {_way_on(plan, applied, command == 'fix')}"
             raise Unfit("\n".join(verdict.errors), hint, culprits=verdict.culprits)
     settle_variables(changes, situation.environment.state, plan)
     warnings = [*applied.warnings, *verdict.errors, *verdict.doubts]
@@ -109,10 +109,11 @@ def verify_change(
     return stages
 
 
-def _way_on(plan: Plan, applied: Applied) -> str:
+def _way_on(plan: Plan, applied: Applied, is_repair: bool) -> str:
     if FRAMEWORK.name in applied.incoming and not plan.has_users_packages:
         return "Try another release with --torch, or another --index-url."
-    return "Choose a release built for it, or add the package's source to build it here. --force keeps it anyway."
+    way = "Choose a release built for it, or add the package's source to build it here."
+    return way if is_repair else f"{way} --force keeps it anyway."
 
 
 def _afterwards(plan: Plan, before: Situation, system: System) -> Inspection:

@@ -10,17 +10,15 @@ from gpuenv.model.lock import Lock
 from gpuenv.plan.model import Plan
 from gpuenv.progress import Progress
 from gpuenv.workflows.changing import Change, carry_out
-from gpuenv.workflows.planning import plan_addition, plan_install
 
 MOST_ATTEMPTS = 3
 
-_PLANNERS: dict[str, Callable[[Situation, Progress], Plan]] = {
-    "install": lambda situation, progress: plan_install(situation, "resolved", progress=progress),
-    "add": lambda situation, progress: plan_addition(situation, "resolved", progress),
-}
+Planner = Callable[[Situation], Plan | None]
 
 
-def carry_out_or_refit(plan: Plan, situation: Situation, system: System, progress: Progress, command: str) -> Change:
+def carry_out_or_refit(
+    plan: Plan, situation: Situation, system: System, progress: Progress, command: str, planner: Planner
+) -> Change:
     """Raises the audit's first objection if no other release does better."""
     objections: list[Unfit] = []
     for _ in range(MOST_ATTEMPTS):
@@ -34,17 +32,19 @@ def carry_out_or_refit(plan: Plan, situation: Situation, system: System, progres
             break
         progress.step(f"Looking for releases of {', '.join(objections[-1].culprits)} that fit")
         situation = replace(situation, goal=replace(situation.goal, doubted=doubted))
-        if not (other := _other_plan(plan, situation, progress, command)):
+        if not (other := _other_plan(plan, situation, planner)):
             break
         plan = other
     raise objections[0]
 
 
-def _other_plan(plan: Plan, situation: Situation, progress: Progress, command: str) -> Plan | None:
+def _other_plan(plan: Plan, situation: Situation, planner: Planner) -> Plan | None:
     """None if it is the same, or would replace a framework that the user has not agreed to part with."""
     try:
-        other = _PLANNERS[command](situation, progress)
+        other = planner(situation)
     except GpuenvError:
+        return None
+    if not other:
         return None
     if other.state.build == plan.state.build:
         is_a_way_out = bool(plan.lock and other.lock) and _versions(other.lock) != _versions(plan.lock)

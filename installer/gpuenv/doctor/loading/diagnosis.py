@@ -83,8 +83,8 @@ def load(inspection: Inspection, problems: Sequence[Problem], complaint: Complai
             diagnosis.was_loaded = True
             _load_all(diagnosis, inspection, owners, runner, progress)
             _retry(diagnosis, inspection, owners, runner, progress)
-        machines = logs.limits_of_the_machine(diagnosis.log or "", inspection)
-        found, diagnosis.uncured = with_failures([*problems, *machines], diagnosis.failures, inspection, runner)
+        outside = logs.outside_the_packages(diagnosis.log or "", inspection)
+        found, diagnosis.uncured = with_failures([*problems, *outside], diagnosis.failures, inspection, runner)
     shown = logs.seen_only_in_a_log(diagnosis.log, inspection, found) if diagnosis.log and not complaint.is_past else []
     diagnosis.findings = in_order([*found, *shown])
     return diagnosis

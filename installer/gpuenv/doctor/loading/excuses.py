@@ -3,6 +3,7 @@
 import os
 import re
 
+from gpuenv.catalog.entries import Excuse
 from gpuenv.doctor.loading.failures import Failure
 from gpuenv.doctor.loading.probes import asked_for, has_working_gpu
 from gpuenv.doctor.loading.tracebacks import Missing
@@ -36,12 +37,21 @@ def _excuse_in(said: str, inspection: Inspection) -> str | None:
 
 
 def _excuse_for_missing(failure: Failure, missing: Missing, inspection: Inspection) -> str | None:
-    if missing.kind in ("library", "symbol") and not failure.driver_wanted:
-        excuses = inspection.recipes.excuse.values()
-        return next((excuse.wants for excuse in excuses if matches(missing.name, excuse.missing)), None)
+    if failure.driver_wanted or (failure.lacking and missing.kind not in ("library", "symbol")):
+        return None
+    for excuse in inspection.recipes.excuse.values():
+        if matches(missing.name, excuse.missing) and _is_meant(excuse, failure, inspection):
+            return excuse.wants
     if failure.absent_module and _is_plugin_for(missing.name, failure, inspection):
         return f"{missing.name}, whose plugin it is"
     return None
+
+
+def _is_meant(excuse: Excuse, failure: Failure, inspection: Inspection) -> bool:
+    if not excuse.packages:
+        return not failure.absent_module
+    is_beside = not excuse.beside or any(matches(name, excuse.beside) for name in inspection.distributions)
+    return is_beside and matches(failure.raiser or "", excuse.packages)
 
 
 def _is_plugin_for(module: str, failure: Failure, inspection: Inspection) -> bool:

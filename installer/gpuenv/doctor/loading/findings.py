@@ -92,7 +92,8 @@ def _showing(problem: Problem, group: list[Failure], inspection: Inspection) -> 
     """The finding as an error, with what was seen."""
     failure = group[0]
     others = list(dict.fromkeys(other.what for other in group if other.what != failure.what))
-    seen = [*_who(failure, inspection), *failure.notes]
+    # What was imported in a package's place says nothing of that package.
+    seen = [] if problem.id == "import-shadowed" else [*_who(failure, inspection), *failure.notes]
     if others:
         seen.append(f"{some_of(others)} {'fail' if others[1:] else 'fails'} in the same way")
     if failure.what not in problem.summary:

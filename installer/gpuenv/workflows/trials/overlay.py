@@ -14,8 +14,8 @@ from packaging.requirements import Requirement
 from gpuenv.clients.uv import Uv
 from gpuenv.doctor.examination import inspect
 from gpuenv.doctor.loader import library_folders
-from gpuenv.doctor.loading.movable import is_fixed
-from gpuenv.environment.distributions import Distribution, allows, normalise, read_distributions
+from gpuenv.doctor.loading.movable import is_fixed, movable
+from gpuenv.environment.distributions import Distribution, allows, follow, normalise, read_distributions
 from gpuenv.environment.prefix import site_for
 from gpuenv.facts.inspection import Inspection
 from gpuenv.frameworks import FRAMEWORK
@@ -60,6 +60,7 @@ def overlay_with(
         for dist in installed:
             _write_stub(site, dist, is_fixed(dist.name, inspection))
         following = [dist.name for dist in installed if _objects_to(pins, dist, inspection) and may_follow(dist.name)]
+        following += _dependencies_of(pins, inspection)
         limits = _limits(installed, {*pins, *following}, inspection)
         (folder / "limits.txt").write_text("".join(f"{line}\n" for line in limits))
         wanted = [*(f"{name}=={version}" for name, version in pins.items()), *following]
@@ -83,6 +84,12 @@ def _write_stub(site: Path, dist: Distribution, is_settled: bool) -> None:
     files["RECORD"] = "".join(f"{info.name}/{name},,\n" for name in (*files, "RECORD"))
     for name, text in files.items():
         (info / name).write_text(text, encoding="utf-8")
+
+
+def _dependencies_of(pins: Mapping[str, str], inspection: Inspection) -> list[str]:
+    """Another release may need others of these, so what they require today must not hold it back."""
+    reached = follow(map(Requirement, pins), inspection.distributions, inspection.prefix.python or "")[0]
+    return sorted(movable(reached - pins.keys(), inspection))
 
 
 def _objects_to(pins: Mapping[str, str], dist: Distribution, inspection: Inspection) -> bool:
