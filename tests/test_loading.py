@@ -240,6 +240,11 @@ def test_a_gpu_wheel_that_has_lost_a_library_is_damaged_without_torch_too(case):
     assert case.findings()["package-damaged"]["summary"] == "nvidia-cusolver-cu12 has lost files"
 
 
+def test_an_assertion_without_a_message_shows_its_line(case):
+    (finding,) = case.package("terse", "home = None\nassert home is not None").doctor()["alarms"]
+    assert finding["evidence"][-1] == "AssertionError in `assert home is not None`"
+
+
 def test_a_command_that_works_or_fails_by_itself_blames_no_package(case):
     case.package("fine")
     assert case.doctor("--", "python", "-c", "import fine")["command_status"] == 0

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import struct
 import sys
 from dataclasses import replace
 
@@ -352,6 +353,33 @@ def test_a_torch_that_works_does_not_go_back_for_another_packages_sake(case):
     case.torch(CU13).install("torchtext", "0.18.0", requires=["torch==2.3.0"])
     finding = case.findings()["companion-mismatch"]
     assert not finding["fixable"] and "torchtext` is free to take another torch" in finding["remedy"]
+
+
+def test_a_library_in_a_wheel_that_the_package_requires_is_not_missing(case):
+    core = case.library("libcuframes.so")
+    files = {"frames/__init__.py": "from . import ops", "frames/ops.so": case.library("ops.so", "", core)}
+    case.torch(CU13).install("libframes", "1.0", {"libframes/lib64/libcuframes.so": core})
+    assert "library-missing" in case.install("frames", "1.0", files).findings()
+    assert "library-missing" not in case.install("frames", "1.0", files, ["libframes"]).findings()
+
+
+def test_nvccs_parts_may_differ_while_only_its_ptxas_is_used(case):
+    case.torch(CU13).install("nvidia-cuda-nvcc", "13.5.37").install("nvidia-cuda-runtime", "13.0.96")
+    assert "nvcc-parts-differ" in case.findings()
+    assert "nvcc-parts-differ" not in case.install("jax-cuda13-plugin", "0.10.2").findings()
+    assert "nvcc-parts-differ" in case.install("deepspeed", "0.20.3").findings()
+
+
+def test_kernels_for_other_cards_are_no_fault_where_a_package_that_serves_this_one_brings_them(case):
+    fatbin = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, 64) + struct.pack("<H2xIQ12xI32x", 2, 64, 0, 90)
+    source = f'__attribute__((section(".nv_fatbin"))) const unsigned char code[] = {{{",".join(map(str, fatbin))}}};'
+    kernels = case.library("ops.so", source, case.library("libtorch.so"))
+    case.torch(CU13).install("hopper-ops", "1.0", {"hopper_ops/ops.so": kernels})
+    with (case.site / "hopper_ops-1.0.dist-info/WHEEL").open("a") as wheel:
+        wheel.write("Tag: py3-none-manylinux_2_28_x86_64\n")
+    assert case.findings()["extension-wrong-gpu"]["severity"] == "error"
+    case.install("sglang", "0.5.23", requires=["hopper-ops"])
+    assert "extension-wrong-gpu" not in case.findings()
 
 
 def test_faults_that_only_the_recipes_know(case):

@@ -6,10 +6,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from gpuenv.catalog.recipes import Recipes
 from gpuenv.doctor.loader import library_folders
 from gpuenv.doctor.packages import framework_needs
-from gpuenv.environment.distributions import matches
+from gpuenv.environment.distributions import Distribution, follow, matches
 from gpuenv.facts.extensions import Extension, Library, is_built_here, libraries_of, loaded_at_import, run_path_of
 from gpuenv.facts.inspection import Inspection, only_on
 from gpuenv.facts.packages import Present
@@ -72,7 +74,16 @@ def _unloadable(
         if needs := _gpu_needs(library, extension, inspection.recipes):
             unfound = [name for name in needs if not finds(name, inspection)]
             missing.append([name for name in unfound if not _lies_in(run_path_of(library.path), name)])
-    return min(missing, key=len, default=[])
+    fewest = min(missing, key=len, default=[])
+    return [name for name in fewest if not _is_in_its_own_wheels(name, extension.dist, inspection)]
+
+
+def _is_in_its_own_wheels(soname: str, dist: Distribution, inspection: Inspection) -> bool:
+    """A project that keeps its library in a wheel apart, as cuDF does, loads it from there itself."""
+    installed, stack = inspection.distributions, inspection.recipes.names("gpu-stack")
+    required = follow([Requirement(dist.name)], installed, inspection.prefix.python or "")[0]
+    files = (file for name in required if not matches(name, stack) for file in installed[name].files(f"/{soname}"))
+    return any(file.name == soname and os.path.exists(file) for file in files)
 
 
 def _gpu_needs(library: Library, extension: Extension, recipes: Recipes) -> list[str]:

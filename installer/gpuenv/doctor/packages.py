@@ -229,9 +229,19 @@ def _wrong_gpu(inspection: Inspection, extension: Extension, lacking: list[str])
 
 def _severity(inspection: Inspection, extension: Extension) -> Severity:
     """A published wheel that does not extend the framework may well be used on the CPU alone."""
-    if extension.dist in inspection.named("optional-kernels"):
+    if extension.dist in inspection.named("optional-kernels") or _is_for_other_cards(inspection, extension.dist):
         return "info"
     return "warning" if is_published(extension.dist) and not extension.linking(FRAMEWORK.library_names) else "error"
+
+
+def _is_for_other_cards(inspection: Inspection, dist: Distribution) -> bool:
+    """Metadata cannot make a requirement depend on the GPU. A known package that serves this one picks its kernels."""
+    recipes, python = inspection.recipes, inspection.prefix.python or ""
+    asked = {requested.name for requested in inspection.situation.intent.wanted.requirements}
+    if dist.name in asked or dist.name in recipes.packages_by_name or not is_published(dist):
+        return False
+    needs = (need for found in inspection.gpu_packages if found.variant for need in found.dist.requirements(python))
+    return any(normalise(need.name) == dist.name for need in needs)
 
 
 CHECKS = (overlaps, moved_dependencies, lost_libraries, extension_targets)

@@ -84,10 +84,17 @@ def compute_capability(inspection: Inspection) -> Iterator[Problem]:
 def nvcc_parts(inspection: Inspection) -> Iterator[Problem]:
     """pip moves the compiler's wheels one by one."""
     parts = inspection.named("nvcc-parts") if "nvidia-cuda-nvcc" in inspection.distributions else []
-    if len({major_minor(dist.version) for dist in parts}) > 1:
+    if len({major_minor(dist.version) for dist in parts}) > 1 and not _is_there_for_its_assembler(inspection):
         summary = "nvcc, its code generator and its headers are of different CUDA releases"
         remedy = f"{BY_FIX} to put them at one version."
         yield Problem("nvcc-parts-differ", "error", summary, versions_of(parts), remedy, PROVIDE_COMPILER)
+
+
+def _is_there_for_its_assembler(inspection: Inspection) -> bool:
+    """Some packages bring nvcc's wheel only for ptxas, which reads no headers."""
+    if inspection.consumers or inspection.toolchain or (inspection.toolkit_home and inspection.toolkit_home.variable):
+        return False
+    return bool(inspection.named("ptxas-users"))
 
 
 def nvcc_release(inspection: Inspection) -> Iterator[Problem]:

@@ -72,6 +72,8 @@ class Failure:
         if self.status < 0:
             how = "was killed by a signal" if -self.status < signal.NSIG else "crashed"
             return (*said, f"it {how}: {PLATFORM.describe_crash(self.status)}")
+        if said[-1:] == ("AssertionError",) and self.trace.frames and self.trace.frames[-1].source:
+            return (*said[:-1], f"AssertionError in `{self.trace.frames[-1].source}`")
         return said or (f"it exited with status {self.status}",)
 
     @property
