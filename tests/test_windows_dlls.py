@@ -4,7 +4,8 @@ import pytest
 
 from gpuenv.doctor.dlls.needed import problem_behind
 from gpuenv.doctor.examination import examine
-from gpuenv.doctor.loading.failures import Failure, attributed, excuse_for
+from gpuenv.doctor.loading.excuses import excuse_for
+from gpuenv.doctor.loading.failures import Failure, attributed
 from gpuenv.doctor.loading.modules import Owners
 from gpuenv.doctor.loading.tracebacks import read_trace
 from gpuenv.model.host import AmdDriver, Host
