@@ -37,7 +37,7 @@ def _excuse_in(said: str, inspection: Inspection) -> str | None:
 
 
 def _excuse_for_missing(failure: Failure, missing: Missing, inspection: Inspection) -> str | None:
-    if failure.driver_wanted or (failure.lacking and missing.kind not in ("library", "symbol")):
+    if failure.driver_wanted or not (failure.absent_module or missing.kind in ("library", "symbol")):
         return None
     for excuse in inspection.recipes.excuse.values():
         if matches(missing.name, excuse.missing) and _is_meant(excuse, failure, inspection):
