@@ -34,7 +34,7 @@ def _has_tag(build: Build, tag: str) -> bool:
 
 def _could_serve(build: Build, pin: Requested, newest_on_pypi: tuple[int, ...]) -> bool:
     """A release that the recipes do not list may be on PyPI all the same, which resolving finds out."""
-    version = build.release if pin.name == build.package else build.companions.get(pin.name)
+    version = _version_in(build, pin.name)
     if not version or within(version, pin.releases):
         return True
     if not build.on_pypi or not could_meet(pin.releases, f">{version}"):
@@ -97,9 +97,12 @@ def nearest_build(pins: Sequence[Requested], fitting: Sequence[Stack]) -> Build:
     return min(later, key=lambda build: numbers(build.release)) if later else builds[0]
 
 
+def _version_in(build: Build, name: str) -> str:
+    return {build.package: build.release, **build.companions}.get(name, "")
+
+
 def _is_as_new_as(build: Build, pin: Requested) -> bool:
-    version = {build.package: build.release, **build.companions}.get(pin.name, "")
-    return numbers(version) >= numbers(first_dotted(pin.releases) or "")
+    return numbers(_version_in(build, pin.name)) >= numbers(first_dotted(pin.releases) or "")
 
 
 def with_nearest(context: Context, requirements: SortedRequirements, passed_over: Container[str]) -> Context:
@@ -124,8 +127,7 @@ def with_nearest(context: Context, requirements: SortedRequirements, passed_over
 
 
 def _is_met(pin: Requested, build: Build) -> bool:
-    version = {build.package: build.release, **build.companions}.get(pin.name, "")
-    return within(version, pin.releases) and _has_tag(build, pin.tag)
+    return within(_version_in(build, pin.name), pin.releases) and _has_tag(build, pin.tag)
 
 
 def _tied_to_the_framework(requirements: SortedRequirements, build: Build) -> list[Requested]:

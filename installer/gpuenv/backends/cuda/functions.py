@@ -19,12 +19,15 @@ _PER_THREAD = re.compile("_pt(sz|ds)$")
 
 def too_new(missing: str, library: Path, inspection: Inspection) -> Misfit | None:
     """The loader names only the first symbol that it misses, and the driver must have the library's newest."""
-    driver, known = inspection.host.nvidia_driver, _releases_by_symbol(inspection)
+    driver = inspection.host.nvidia_driver
+    if not driver or not driver.cuda:
+        return None
+    known = _releases_by_symbol(inspection)
+    if _PER_THREAD.sub("", missing) not in known:
+        return None
     with open_elf(library) as elf:
         symbols = [missing, *(elf.undefined() if elf else ())]
     dated = {symbol: known[plain] for symbol in symbols if (plain := _PER_THREAD.sub("", symbol)) in known}
-    if not driver or not driver.cuda or missing not in dated:
-        return None
     newest = max(dated, key=lambda symbol: numbers(dated[symbol]))
     if at_least(driver.cuda, dated[newest]):
         return None
